@@ -1,0 +1,3 @@
+from dmlc.cli import main
+
+main()

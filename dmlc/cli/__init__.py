@@ -1,0 +1,52 @@
+"""The command line. Each command is a module of `commands` with a click command named `command`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
+
+import click
+
+from dmlc import __version__
+from dmlc.cli import commands
+from dmlc.errors import Error
+
+BAD_INPUT = 2
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run, and turns dmlc's errors into messages."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.rstrip("_") for module in iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = next((m.name for m in iter_modules(commands.__path__) if m.name.rstrip("_") == cmd_name), None)
+        return import_module(f"{commands.__name__}.{module}").command if module else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except Error as error:
+                click.echo(f"error: {error}", err=True)
+            except MemoryError:
+                click.echo("error: out of memory", err=True)
+        sys.exit(BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="dmlc")
+def main() -> None:
+    """Compile a YAML spec or an ONNX model to a DirectML graph, run it, and hold it to golden outputs.
+
+    \b
+    Examples:
+      dmlc run graphs/superres.yaml -i photo.png -o photo-2x.png
+      dmlc compile graphs/superres.yaml -o generated
+      dmlc test graphs
+    """

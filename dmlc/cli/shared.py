@@ -1,0 +1,77 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dmlc.errors import Error
+
+Command = Callable[..., Any]
+PATH = click.Path(path_type=Path)
+
+model_argument = click.argument("model", type=PATH)
+
+_COMPILE_OPTIONS = [
+    click.option("--weights", type=PATH, help="A .safetensors or .npz file, a folder of .npy files, or weights.bin."),
+    click.option("-D", "dims", multiple=True, metavar="NAME=VALUE", help="Fix a free dimension."),
+    click.option("--vendor", help="any (the default), nvidia, amd, intel, qualcomm or a PCI id."),
+    click.option("--layout", metavar="nchw|nhwc", help="Override the vendor's layout."),
+    click.option("--precision", metavar="fp32|fp16", help="Override the model's precision."),
+    click.option("--ownership", metavar="dml|app", help="Who owns the weights; dml by default."),
+    click.option("--feature-level", metavar="LEVEL", help="Use nothing above this DirectML feature level."),
+    click.option("--memory-budget", metavar="SIZE", help="Tile the graph to fit its intermediates, e.g. 64MiB."),
+    click.option("-O", "level", type=click.IntRange(0, 1), default=1, help="-O0 keeps the graph as written."),
+]
+_PASSED_ON = ("weights", "vendor", "layout", "precision", "ownership", "feature_level", "memory_budget")
+
+
+def compile_options(command: Command) -> Command:
+    """Adds the compiler's options. The command gets those given as `settings`, ready for `dmlc.compile`."""
+
+    @wraps(command)
+    def gathered(dims: Sequence[str], level: int, **arguments: Any) -> Any:
+        settings = {name: value for name in _PASSED_ON if (value := arguments.pop(name)) is not None}
+        if dims:
+            settings["dims"] = dict(map(_definition, dims))
+        if not level:
+            settings["optimize"] = False
+        return command(settings=settings, **arguments)
+
+    return _decorated(gathered, _COMPILE_OPTIONS)
+
+
+def device_options(command: Command) -> Command:
+    """Adds --device. The command gets `open_device`, which opens the chosen device and says which it is."""
+
+    @wraps(command)
+    def gathered(device: str, **arguments: Any) -> Any:
+        def open_chosen() -> Any:
+            from dmlc.runtime.devices import open_device
+
+            opened = open_device(device)
+            if device == "auto":
+                click.echo(f"device: {opened.name} ({opened.description})", err=True)
+            return opened
+
+        return command(open_device=open_chosen, **arguments)
+
+    option = click.option("--device", default="auto", metavar="auto|directml|pydirectml|cuda|cpu", help="Where to run.")
+    return _decorated(gathered, [option])
+
+
+def _decorated(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _definition(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name or not value.strip().isdecimal() or len(value) > 12:
+        raise Error(f"-D {text} is not a name and a whole number", hint="write it like -D height=540")
+    return name.strip(), int(value)

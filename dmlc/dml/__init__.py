@@ -1,0 +1,1 @@
+"""What DirectML is: its structs and enums, the Program that dmlc hands it, and its rules."""

@@ -1,0 +1,44 @@
+"""Tensor descs applied to host memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dmlc.dims import hint, hints
+from dmlc.dml.desc import TensorDesc
+from dmlc.dml.program import Variant
+
+
+def view(memory: np.ndarray, tensor: TensorDesc) -> np.ndarray:
+    """The tensor as it lies in the bytes `memory`, without a copy. Not for 4-bit types."""
+    dtype = tensor.dtype.numpy
+    strides = [stride * dtype.itemsize for stride in hints(tensor.strides)]
+    return np.ndarray(hints(tensor.sizes), dtype, memory, strides=strides)
+
+
+def load(memory: np.ndarray, tensor: TensorDesc) -> np.ndarray:
+    """The tensor's values: a view, or for 4-bit types a copy with a byte for each."""
+    if tensor.dtype.bits != 4:
+        return view(memory, tensor)
+    # Each nibble goes to the top of a byte, so that the shift back extends its sign.
+    high_aligned = np.stack([memory << 4, memory & 0xF0], axis=-1).ravel()
+    return view(high_aligned, tensor) >> 4
+
+
+def store(memory: np.ndarray, tensor: TensorDesc, values: np.ndarray) -> None:
+    values = values.reshape(hints(tensor.sizes))
+    if tensor.dtype.bits != 4:
+        view(memory, tensor)[...] = values
+        return
+    nibbles = np.zeros(2 * hint(tensor.total_bytes), np.uint8)
+    view(nibbles, tensor)[...] = values
+    memory[: nibbles.size // 2] = (nibbles[0::2] & 0x0F) | (nibbles[1::2] << 4)
+
+
+def pack_weights(variant: Variant) -> np.ndarray:
+    """The bytes of the weight resource."""
+    packed = np.zeros(variant.weight_bytes, np.uint8)
+    for weight in variant.with_role("weight"):
+        assert weight.data is not None
+        store(packed[hint(weight.offset) :], weight.tensor, weight.data)
+    return packed

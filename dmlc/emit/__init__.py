@@ -1,0 +1,1 @@
+"""Writes a Program as C++, as a pydirectml module or as ONNX."""

@@ -1,0 +1,59 @@
+"""Reading and writing files so that a failure is explained and loses nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from dmlc.errors import Error
+
+
+@contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    """Report the operating system's refusal as a dmlc error."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, with the same suffix, that takes the place of `path` if the block succeeds."""
+    path = path.resolve() if path.is_symlink() else path
+    temporary = path.parent / f".{os.urandom(6).hex()}.partial{path.suffix}"
+    with explained("write", path):
+        if path.exists() and not path.is_file():
+            raise Error(f"cannot write {path}: it is not a regular file")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write every file in full before any of them replaces an earlier one."""
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            data = content.encode() if isinstance(content, str) else content
+            stack.enter_context(replacing(path)).write_bytes(data)
+
+
+def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    sources = {identity(path) for path in inputs if path.exists()}
+    for output in outputs:
+        if output.exists() and identity(output) in sources:
+            raise Error(f"{output} is also an input, and would be overwritten", hint="choose another output")
+
+
+def relative_to(owner: Path, written: str) -> Path:
+    """A path as typed inside the file `owner`, with either kind of slash."""
+    return owner.parent / written.replace("\\", "/")

@@ -1,0 +1,1 @@
+"""Turns specs and ONNX models into graphs."""

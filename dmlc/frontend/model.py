@@ -1,0 +1,54 @@
+"""What a frontend is asked for, and what it delivers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dmlc.dims import Size, symbol
+from dmlc.errors import Error, did_you_mean
+from dmlc.graph import Graph
+
+if TYPE_CHECKING:
+    from dmlc.frontend.spec.document import Entry
+
+
+@dataclass(frozen=True)
+class Request:
+    # The model's file. When `content` is given, it only names the model and anchors its relative paths.
+    path: Path
+    content: bytes | None = None
+    # Replaces the model's own weights: a file, a folder or arrays by name.
+    weights: Path | Mapping[str, np.ndarray] | None = None
+    # Dimensions that are fixed at these values.
+    defines: Mapping[str, int] = field(default_factory=dict)
+    # Dimensions that stay free, with other defaults than the model's.
+    defaults: Mapping[str, int] = field(default_factory=dict)
+    # Seeds the weights if there is no file of them, which is otherwise an error.
+    seed: int | None = None
+
+    def sizes(self, declared: Mapping[str, int]) -> tuple[dict[str, Size], dict[str, int]]:
+        """The size that each of the model's dimensions stands for, and the defaults of those left free."""
+        for name, value in {**self.defaults, **self.defines}.items():
+            if name not in declared:
+                raise Error(f"{self.path.name} has no dimension {name!r}", hint=did_you_mean(name, declared))
+            if value < 1:
+                raise Error(f"the dimension {name} must be at least 1, not {value}")
+        free = {name: value for name, value in {**declared, **self.defaults}.items() if name not in self.defines}
+        return {name: symbol(name, value) for name, value in free.items()} | dict(self.defines), free
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    graph: Graph
+    # Every file that was read.
+    sources: tuple[Path, ...] = ()
+    # The model's own choices for fields of `Options`.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # A spec's top-level entries, for the tools that have a section in it.
+    sections: Mapping[str, Entry] = field(default_factory=dict)

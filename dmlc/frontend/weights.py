@@ -1,0 +1,64 @@
+"""Hands out a model's weights by name, checked against the shapes that the graph infers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from dmlc.builder import Initial
+from dmlc.errors import Error, did_you_mean, warn
+
+# PyTorch counts batches in its state dicts, and nothing reads the count.
+_BOOKKEEPING = ".num_batches_tracked"
+
+
+class StoredWeights:
+    def __init__(self, arrays: Mapping[str, np.ndarray], source: str, shapeless: bool = False) -> None:
+        self.arrays, self.source, self.shapeless = arrays, source, shapeless
+        self.taken: dict[str, Initial] = {}
+
+    def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
+        if name not in self.arrays:
+            raise Error(f"{self.source} has no weight {name!r}", hint=did_you_mean(name, self.arrays))
+        array = np.asarray(self.arrays[name])
+        if self.shapeless and array.size == prod(shape):
+            array = array.reshape(shape)
+        if array.shape != shape:
+            found = f"{array.size} values" if self.shapeless else f"shape {list(array.shape)}"
+            raise Error(f"the weight {name!r} in {self.source} has {found}, and shape {list(shape)} is needed")
+        if array.dtype.kind not in "fiub":
+            raise Error(f"the weight {name!r} in {self.source} holds {array.dtype}, not numbers")
+        if not np.isfinite(array).all():
+            raise Error(f"the weight {name!r} in {self.source} holds NaN or infinity")
+        self.taken[name] = initial
+        return array
+
+    def warn_of_unused(self) -> None:
+        unused = [name for name in self.arrays if name not in self.taken and not name.endswith(_BOOKKEEPING)]
+        if unused:
+            more = f" and {len(unused) - 5} more" if len(unused) > 5 else ""
+            warn(f"nothing uses these tensors of {self.source}: {', '.join(unused[:5])}{more}")
+
+
+class SeededWeights:
+    """Weights as PyTorch's layers would start them. Each depends only on the seed and its name."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.taken: dict[str, Initial] = {}
+
+    def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
+        self.taken[name] = initial
+        return (initial.centre + initial.spread * (2 * seeded_uniform(self.seed, name, shape) - 1)).astype(np.float32)
+
+    def warn_of_unused(self) -> None:
+        """Nothing is stored, so nothing is left over."""
+
+
+def seeded_uniform(seed: int, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Numbers in [0, 1) from PCG64's raw bits, which NumPy keeps stable across versions, unlike Generator's."""
+    bits = np.random.PCG64([seed, zlib.crc32(name.encode())]).random_raw(prod(shape))
+    return ((bits >> np.uint64(11)) * 2.0**-53).reshape(shape)

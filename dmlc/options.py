@@ -1,0 +1,73 @@
+"""What a compilation is asked for: the options shared by the API and the command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from dmlc.errors import Error, did_you_mean
+
+VENDOR_IDS = {"nvidia": 0x10DE, "amd": 0x1002, "intel": 0x8086, "qualcomm": 0x4D4F4351}
+FEATURE_LEVELS = ("2.1", "3.0", "3.1", "4.0", "4.1", "5.0", "5.1", "5.2", "6.0", "6.1", "6.2", "6.3", "6.4")
+DEFAULT_FEATURE_LEVEL = "5.0"
+
+_PRECISIONS = dict.fromkeys(["fp32", "float32", "float"], "fp32") | dict.fromkeys(["fp16", "float16", "half"], "fp16")
+_BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Validated options. None leaves a choice to the model, and then to dmlc."""
+
+    vendor: str = "any"
+    layout: str | None = None
+    precision: str | None = None
+    ownership: str | None = None
+    # Patterns of weight names, each with the owner of those weights.
+    weight_ownership: Mapping[str, str] = field(default_factory=dict)
+    feature_level: str | None = None
+    memory_budget: int | None = None
+    optimize: bool = True
+    # The DirectML operators that the consumer can express; None for all of them.
+    operators: frozenset[str] | None = None
+
+
+def choice(what: str, value: object, choices: Collection[str]) -> str:
+    text = str(value).lower()
+    if text not in choices:
+        raise Error(f"unknown {what} {value!r}", hint=did_you_mean(text, choices))
+    return text
+
+
+def parse_vendor(vendor: str | int) -> str:
+    """A vendor's name from its name or PCI id. An id that dmlc does not know is "other"."""
+    if isinstance(vendor, str) and re.fullmatch(r"0[xX][0-9a-fA-F]{1,8}|[1-9][0-9]{0,9}", vendor):
+        vendor = int(vendor, 0)
+    if isinstance(vendor, int):
+        return next((name for name, pci_id in VENDOR_IDS.items() if pci_id == vendor), "other")
+    return choice("vendor", vendor, ["any", *VENDOR_IDS, "other"])
+
+
+def parse_layout(layout: str) -> str:
+    return choice("layout", layout, ["nchw", "nhwc"])
+
+
+def parse_precision(precision: str) -> str:
+    return _PRECISIONS[choice("precision", precision, _PRECISIONS)]
+
+
+def parse_ownership(ownership: str) -> str:
+    return choice("ownership", ownership, ["dml", "app"])
+
+
+def parse_feature_level(level: str | float) -> str:
+    text = str(level).replace("_", ".")
+    return choice("feature level", text if "." in text else f"{text}.0", FEATURE_LEVELS)
+
+
+def parse_bytes(amount: str | int) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]i?|)b?", str(amount).strip().lower())
+    if not match:
+        raise Error(f"{amount!r} is not an amount of memory", hint="write it like 64MiB or 1.5GB")
+    return int(float(match[1]) * _BYTE_UNITS[match[2]])

@@ -1,0 +1,55 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from dmlc.graph import Graph, Node
+from dmlc.passes.context import Context, Note
+from dmlc.passes.fold_constants import fold_constants
+from dmlc.passes.fuse_activations import fuse_activations
+from dmlc.passes.layout import assign_layout
+from dmlc.passes.legalize import legalize
+from dmlc.passes.merge_duplicates import merge_duplicates
+from dmlc.passes.ownership import assign_ownership
+from dmlc.passes.precision import convert_precision
+from dmlc.passes.verify import verify
+
+
+class Pass(NamedTuple):
+    run: Callable[[Graph, Context], Graph]
+    # A target needs it, so it runs at -O0 too.
+    required: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+
+class Stage(NamedTuple):
+    """The graph as one pass left it."""
+
+    name: str
+    graph: Graph
+    notes: list[Note]
+
+
+# These run once, for all variants.
+REWRITES = [Pass(fold_constants), Pass(merge_duplicates)]
+PER_PRECISION = [Pass(convert_precision, required=True), Pass(legalize, required=True), Pass(fuse_activations)]
+PER_LAYOUT = [Pass(assign_layout, required=True), Pass(assign_ownership, required=True)]
+
+
+def run_passes(passes: Sequence[Pass], stages: list[Stage], context: Context, verified: set[Node]) -> list[Stage]:
+    """`stages` and one more for each pass."""
+    stages = list(stages)
+    for step in passes:
+        if step.required or context.options.optimize:
+            notes: list[Note] = []
+            graph = step.run(stages[-1].graph, replace(context, notes=notes))
+            if graph.nodes is not stages[-1].graph.nodes:
+                verify(graph, step.name, verified)
+            stages.append(Stage(step.name, graph, notes))
+    return stages

@@ -1,0 +1,59 @@
+"""Helpers that tests share."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import dmlc
+from dmlc.cli import main
+
+ROOT = Path(__file__).parents[1]
+GRAPHS = ROOT / "graphs"
+SUPERRES = GRAPHS / "superres.yaml"
+
+
+def unavailable(reason):
+    """Skip the test, except in CI, where everything must be present."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(relative):
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        unavailable(f"needs the outside data at ../shared/{relative}")
+    return path
+
+
+def tool(name):
+    return shutil.which(name) or unavailable(f"needs {name}")
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def spec_for(inputs, nodes, **top):
+    """A spec, as bytes, whose inputs fit the arrays `inputs`. `nodes` is YAML text or a dict."""
+    ports = {name: {"shape": list(array.shape), "dtype": array.dtype.name} for name, array in inputs.items()}
+    nodes = yaml.load(nodes, yaml.BaseLoader) if isinstance(nodes, str) else nodes
+    return yaml.safe_dump({"dmlc": 1, "inputs": ports, "nodes": nodes, **top}, sort_keys=False).encode()
+
+
+def run_nodes(inputs, nodes, outputs=None, device="cpu", **settings):
+    """Compile and run `nodes`. Gives the last node's values, or a list if `outputs` names several."""
+    program = dmlc.compile(spec_for(inputs, nodes, **({"outputs": outputs} if outputs else {})), **settings)
+    results = list(dmlc.Session(program, device=device).run(inputs).values())
+    return results if outputs else results[0]
+
+
+def operator_types(program):
+    return [operator.desc.type for operator in program.variants[0].operators]
