@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
 
 from dmlc.builder import Builder
 from dmlc.dml import schema
-from dmlc.graph import Value
+from dmlc.graph import Node, Value
 from dmlc.op import REQUIRED, Array, Namespace, Op
 from dmlc.ops.fields import expect, expect_same_dtype, expect_same_shape
+from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.ops.views import broadcast, common_shape
 from dmlc.tensor import DType, TensorType
 
@@ -40,24 +41,66 @@ class Formula(Pointwise):
     """A row of a table; see `define`."""
 
     formula: ClassVar[Callable[..., Array]]
+    derivative: ClassVar[Callable[..., Any] | None]
+    decomposition: ClassVar[Callable[..., Any] | None]
 
     def compute(self, xp: Namespace, x: Array, *others: Array) -> Array:
-        fields = {name: value for name, value in vars(self).items() if name != "fused_activation"}
-        if scale_bias := fields.pop("scale_bias", None):
-            x = x * scale_bias[0] + scale_bias[1]
-        return type(self).formula(xp, x, *others, **fields)
+        return type(self).formula(xp, scaled(self, x), *others, **self._arguments())
+
+    def decompose(self, b: Builder, node: Node) -> Value | None:
+        if (rule := type(self).decomposition) is None:
+            return None
+        f = Terms(b)
+        x, *others = map(f, node.operands)
+        return unwrap(rule(f, scaled(self, x), *others, **self._arguments()))
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        if (rule := type(self).derivative) is None:
+            return super().gradient(b, node, *grads)
+        f = Terms(b)
+        x, *others = map(f, node.operands)
+        found = rule(f, f(grads[0]), f(node.output), scaled(self, x), *others, **self._arguments())
+        first, *rest = found if isinstance(found, tuple) else (found,)
+        if isinstance(first, Term) and (scale_bias := vars(self).get("scale_bias")):
+            first = first * scale_bias[0]
+        return [unwrap(term) for term in (first, *rest)]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("fused_activation", "scale_bias")}
+
+
+def scaled(op: Op, x: Any) -> Any:
+    """An array or a Term after the operator's `scale_bias`, if it has one."""
+    scale_bias = vars(op).get("scale_bias")
+    return x * scale_bias[0] + scale_bias[1] if scale_bias else x
 
 
 def define(
-    name: str, dml: str, doc: str, formula: Callable[..., Array], *, result_dtype: DType | None = None, **defaults: Any
+    name: str,
+    dml: str,
+    doc: str,
+    formula: Callable[..., Array],
+    derivative: Callable[..., Any] | None = None,
+    *,
+    decomposition: Callable[..., Any] | None = None,
+    result_dtype: DType | None = None,
+    **defaults: Any,
 ) -> type[Formula]:
-    """An operator that computes `formula(xp, *inputs, **fields)`. Its fields are its DirectML struct's."""
+    """An operator that computes `formula(xp, *inputs, **fields)`. Its fields are its last DirectML struct's.
+
+    The other two rules work on Terms, and `f` adds any operator by name. `derivative(f, g, y, *inputs, **fields)`
+    gives the input's gradient, or a tuple with each input's, from the output `y` and its gradient `g`.
+    `decomposition(f, *inputs, **fields)` gives the output from simpler operators, or None.
+    """
     versions = tuple(dml.split())
     optional = {"DML_SCALE_BIAS*": "tuple[float, float] | None", "DML_OPERATOR_DESC*": "Op | None"}
-    annotations, values = {}, {}
+    annotations: dict[str, Any] = {}
+    values = {}
     for field in schema.struct(versions[-1]).attributes:
         key = schema.snake_case(field.name)
-        annotations[key] = optional.get(field.c_type, "float")
+        members = schema.ENUMS.get(field.c_type)
+        annotations[key] = Literal[*members] if members else optional.get(field.c_type, "float")
         values[key] = None if field.optional else defaults.get(key, REQUIRED)
-    members = {"name": name, "dml": versions, "formula": formula, "result_dtype": result_dtype, "__doc__": doc}
-    return type(name, (Formula,), {"__annotations__": annotations, "__module__": __name__} | members | values)
+    rules = {"formula": formula, "derivative": derivative, "decomposition": decomposition}
+    about = {"name": name, "dml": versions, "result_dtype": result_dtype, "__doc__": doc, "__module__": __name__}
+    return type(name, (Formula,), {"__annotations__": annotations} | about | rules | values)
