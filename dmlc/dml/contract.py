@@ -93,7 +93,7 @@ def _attribute_violations(desc: OperatorDesc) -> Iterator[str]:
     for field in desc.struct.attributes:
         value = desc.attributes[field.name]
         if field.count_field and lengths.setdefault(field.count_field, len(value)) != len(value):
-            yield f"{desc.type}'s {field.name} has {len(value)} entries, and {field.count_field} is {lengths[field.count_field]}"
+            yield f"{desc.type}'s {field.name} has {len(value)} entries, not {lengths[field.count_field]}"
         c_type = field.c_type.removesuffix("*")
         if not all(_fits(c_type, entry) for entry in (value if field.count_field else [value])):
             yield f"{desc.type}'s {field.name} is {value}, which is not a valid {c_type}"

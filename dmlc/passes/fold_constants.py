@@ -7,76 +7,68 @@ from math import prod
 
 import numpy as np
 
-from dmlc.builder import Builder
-from dmlc.dims import Expr, hints
+from dmlc.dims import Expr, Shape, hints
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.evaluate import evaluate_node
 from dmlc.ops.pointwise import Pointwise
-from dmlc.ops.views import Broadcast, View, broadcast
+from dmlc.ops.views import Broadcast, View, broadcast, common_shape
 from dmlc.passes.context import Context
+from dmlc.passes.patterns import constant_of, unbroadcast
 from dmlc.passes.rewrite import Replacement, Rewriter, rewrite
+from dmlc.tensor import DType, TensorType
 
-# Results may outgrow their inputs up to this many elements; past it, computing them beats shipping them.
-_FREE_GROWTH = 4096
+# Results may outgrow their inputs up to this many bytes; past it, computing them beats shipping them.
+_FREE_GROWTH = 16384
 
 
 def fold_constants(graph: Graph, context: Context) -> Graph:
     def rule(b: Rewriter, node: Node) -> Replacement:
-        if isinstance(node.op, Broadcast) or node.op.runs_on_host:
+        sources = [unbroadcast(value) for value in node.operands]
+        if any(x.data is None for x in sources) or isinstance(node.op, Broadcast) or node.op.runs_on_host:
             return None
-        sources = [_unbroadcast(value) for value in node.operands]
-        if any(source.data is None for source in sources):
+        if isinstance(node.op, View) and (view := _viewed_constant(node)):
+            return view
+        # Element-wise work is done beneath the inputs' broadcasts, so the result is no larger than it must be.
+        shape = common_shape([x.shape for x in sources]) if isinstance(node.op, Pointwise) else None
+        types = [x.type if shape is None else TensorType(x.dtype, shape) for x in node.outputs]
+        if _is_symbolic(node, types + [x.type for x in node.operands if shape is None]):
             return None
-        if isinstance(node.op, View):
-            return _fold_view(node)
-        if isinstance(node.op, Pointwise):
-            return _fold_pointwise(b, node, sources, context)
-        if _is_symbolic(node) or _grows_too_much(node.outputs, sources):
+        if _bytes(types) > max(_FREE_GROWTH, _bytes([x.type for x in sources])):
+            if not isinstance(node.op, View):
+                context.declined(node, "its result is larger than the constants that it is made from")
             return None
-        inputs = [x and np.broadcast_to(_unbroadcast(x).data, hints(x.shape)) for x in node.inputs]  # type: ignore[arg-type]
         context.did(node, "computed at compile time")
-        return [b.constant(array, x.dtype, x.name) for array, x in zip(_evaluate(node, inputs), node.outputs)]
+        results = zip(_evaluate(node, types, shape), node.outputs)
+        return [broadcast(b, b.constant(array, x.dtype, x.name), shape=x.shape) for array, x in results]
 
     return rewrite(graph, rule)
 
 
-def _fold_view(node: Node) -> Value | None:
-    source = node.operands[0]
-    if source.data is None or _is_symbolic(node):
+def _viewed_constant(node: Node) -> Value | None:
+    """The same weight under the same name: no data is copied."""
+    source, result = node.operands[0], node.output
+    if source.data is None or source.dtype != result.dtype or _is_symbolic(node, [result.type]):
         return None
-    return Value(source.name, node.output.type, data=node.op.compute(np, source.data), is_parameter=source.is_parameter)
+    return Value(source.name, result.type, None, node.op.compute(np, source.data), source.is_parameter)
 
 
-def _fold_pointwise(b: Rewriter, node: Node, sources: list[Value], context: Context) -> Value | None:
-    """Works beneath the inputs' broadcasts, so the result is no larger than it must be."""
-    narrow = Builder()
-    small = type(node.op).build(narrow, *(x and _unbroadcast(x) for x in node.inputs), **vars(node.op))
-    small = small if isinstance(small, Value) else small[0]
-    assert small.producer
-    if len(node.outputs) > 1 or _grows_too_much([small], sources):
-        return None
-    inputs = [x and np.broadcast_to(_unbroadcast(x).data, hints(small.shape)) for x in node.inputs]  # type: ignore[arg-type]
-    context.did(node, "computed at compile time")
-    folded = b.constant(_evaluate(small.producer, inputs)[0], small.dtype, node.output.name)
-    return broadcast(b, folded, shape=node.output.shape)
+def _evaluate(node: Node, types: Sequence[TensorType], shape: Shape | None) -> list[np.ndarray]:
+    inputs = [
+        np.broadcast_to(data, hints(x.shape if shape is None else shape)) if x and data is not None else None
+        for x, data in zip(node.inputs, map(constant_of, node.inputs))
+    ]
+    narrowed = Node(node.name, node.op, node.inputs, tuple(Value("", tensor) for tensor in types), node.origin)
+    results = evaluate_node(narrowed, inputs, {}, np.float32)
+    # A cast to fp16 is a rounding that the model asks for, so it cannot wait for the weights to be packed.
+    rounds = node.op.name == "cast" and node.output.dtype == DType.FLOAT16
+    with np.errstate(over="ignore"):
+        return [array.astype(np.float16) for array in results] if rounds else results
 
 
-def _evaluate(node: Node, inputs: list[np.ndarray | None]) -> list[np.ndarray]:
-    return evaluate_node(node, inputs, {}, np.float32)
-
-
-def _unbroadcast(value: Value) -> Value:
-    return value.producer.operands[0] if value.producer and isinstance(value.producer.op, Broadcast) else value
-
-
-def _is_symbolic(node: Node) -> bool:
+def _is_symbolic(node: Node, types: Sequence[TensorType]) -> bool:
     fields = [part for value in vars(node.op).values() for part in (value if isinstance(value, tuple) else [value])]
-    sizes = [size for value in (*node.operands, *node.outputs) for size in value.shape]
-    return any(isinstance(part, Expr) for part in fields + sizes)
+    return any(isinstance(part, Expr) for part in fields + [size for tensor in types for size in tensor.shape])
 
 
-def _grows_too_much(outputs: Sequence[Value], sources: Sequence[Value]) -> bool:
-    def elements(values: Sequence[Value]) -> int:
-        return sum(prod(hints(value.shape)) for value in values)
-
-    return elements(outputs) > max(_FREE_GROWTH, elements(sources))
+def _bytes(types: Sequence[TensorType]) -> int:
+    return sum(prod(hints(tensor.shape)) * tensor.dtype.bits // 8 for tensor in types)

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from dmlc.graph import Graph, Node
 from dmlc.passes.context import Context, Note
+from dmlc.passes.fold_affine import fold_affine
 from dmlc.passes.fold_constants import fold_constants
+from dmlc.passes.fold_padding import fold_padding
 from dmlc.passes.fuse_activations import fuse_activations
 from dmlc.passes.layout import assign_layout
 from dmlc.passes.legalize import legalize
 from dmlc.passes.merge_duplicates import merge_duplicates
 from dmlc.passes.ownership import assign_ownership
 from dmlc.passes.precision import convert_precision
+from dmlc.passes.subpixel import subpixel
 from dmlc.passes.verify import verify
 
 
@@ -37,7 +40,7 @@ class Stage(NamedTuple):
 
 
 # These run once, for all variants.
-REWRITES = [Pass(fold_constants), Pass(merge_duplicates)]
+REWRITES = [Pass(fold_constants), Pass(merge_duplicates), Pass(fold_padding), Pass(fold_affine), Pass(subpixel)]
 PER_PRECISION = [Pass(convert_precision, required=True), Pass(legalize, required=True), Pass(fuse_activations)]
 PER_LAYOUT = [Pass(assign_layout, required=True), Pass(assign_ownership, required=True)]
 
