@@ -1,0 +1,177 @@
+"""Memory and queues: work runs on PyTorch's current stream, and transfers overlap it on two more."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from dmlc.dml.program import Capabilities, Variant
+from dmlc.errors import DeviceError, Error
+from dmlc.runtime.cuda.executable import CudaExecutable
+from dmlc.runtime.device import Device, Executable
+
+# What DirectML asks of a binding, and vector loads too.
+_ALIGNMENT = 16
+
+
+class Block:
+    """Bytes on the device, with what a later use of them has to wait for."""
+
+    def __init__(self, data: torch.Tensor, used: Any) -> None:
+        self.data, self.address = data, data.data_ptr()
+        # Events that follow its last use by the compute stream, and its last transfer.
+        self.used = used
+        self.transferred: Any = None
+
+
+@dataclass
+class _Ticket:
+    events: list[Any] = field(default_factory=list)
+    # Pinned memory that a download fills, and the caller's array for it.
+    staged: list[tuple[torch.Tensor, np.ndarray]] = field(default_factory=list)
+
+
+class CudaDevice(Device):
+    """`torch_device` is a PyTorch device such as "cuda:1"; "cpu" runs the same steps without a GPU."""
+
+    name = "cuda"
+    capabilities = Capabilities(vendor="nvidia")
+
+    def __init__(self, torch_device: str = "cuda") -> None:
+        self.torch_device = torch.device(torch_device)
+        self.on_gpu = self.torch_device.type == "cuda"
+        self.description = f"PyTorch {torch.__version__} on the CPU"
+        self._unfinished: list[_Ticket] = []
+        self._ticket = _Ticket()
+        self._finishing = threading.Lock()
+        # Recorded only once a transfer or a ticket needs it, so that dispatches follow each other closely.
+        self._computed: Any = None
+        if not self.on_gpu:
+            return
+        if (self.torch_device.index or 0) >= torch.cuda.device_count():
+            reason = "finds no such NVIDIA GPU" if torch.version.cuda else "was built without CUDA"
+            raise DeviceError(
+                f"cannot open {torch_device}: PyTorch {torch.__version__} {reason}", hint="use --device cpu"
+            )
+        self.torch_device = torch.empty(0, device=self.torch_device).device
+        self.description = f"{torch.cuda.get_device_name(self.torch_device)}, PyTorch {torch.__version__}"
+        self._uploads, self._downloads, self._captures = (torch.cuda.Stream(self.torch_device) for _ in range(3))
+        self._computed = torch.cuda.Event()
+
+    def load(self, variant: Variant) -> Executable:
+        with self.computing():
+            return CudaExecutable(self, variant)
+
+    def allocate(self, size: int) -> Block:
+        try:
+            return Block(torch.empty(size, dtype=torch.uint8, device=self.torch_device), self._computed)
+        except torch.OutOfMemoryError:
+            raise DeviceError(f"out of GPU memory: {size:,} bytes are needed") from None
+
+    def wrap(self, native: Any, size: int) -> Block:
+        tensor = native.detach() if isinstance(native, torch.Tensor) else torch.from_dlpack(native)
+        if tensor.device != self.torch_device:
+            raise Error(f"a wrapped tensor must be on {self.torch_device}, not {tensor.device}")
+        if not tensor.is_contiguous() or tensor.nbytes < size or tensor.data_ptr() % _ALIGNMENT:
+            raise Error(f"a wrapped tensor must be contiguous, aligned to {_ALIGNMENT} bytes and hold {size:,} bytes")
+        return Block(tensor.reshape(-1).view(torch.uint8), self._computed)
+
+    def upload(self, target: Block, data: np.ndarray) -> None:
+        if not self.on_gpu:
+            target.data.numpy()[: data.size] = data
+            return
+        staged = torch.empty(data.size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        staged.numpy()[:] = data
+        with self._transferring(target, self._uploads):
+            target.data[: data.size].copy_(staged, non_blocking=True)
+
+    def download(self, source: Block, into: np.ndarray) -> None:
+        if not self.on_gpu:
+            into[:] = source.data.numpy()[: into.size]
+            return
+        staged = torch.empty(into.size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        with self._transferring(source, self._downloads):
+            staged.copy_(source.data[: into.size], non_blocking=True)
+        self._ticket.staged.append((staged, into))
+
+    def copy(self, target: Block, source: Block, size: int, target_offset: int = 0, source_offset: int = 0) -> None:
+        self.acquire([target, source])
+        target.data[target_offset:][:size].copy_(source.data[source_offset:][:size])
+
+    def submit(self) -> Any:
+        ticket, self._ticket = self._ticket, _Ticket()
+        if self.on_gpu:
+            ticket.events.append(self._record_computed())
+            self._unfinished.append(ticket)
+        return ticket
+
+    def wait(self, ticket: Any) -> None:
+        with self._finishing:
+            while any(ticket is other for other in self._unfinished):
+                oldest = self._unfinished[0]
+                for event in oldest.events:
+                    event.synchronize()
+                for staged, into in oldest.staged:
+                    # PyTorch copies on several threads, and NumPy on one.
+                    torch.from_numpy(into).copy_(staged)
+                oldest.staged.clear()
+                del self._unfinished[0]
+
+    def close(self) -> None:
+        self.wait(self.submit())
+
+    def acquire(self, blocks: Iterable[Block]) -> None:
+        """Order the compute stream's next work after the transfers of `blocks`."""
+        for block in blocks:
+            if block.transferred is not None:
+                torch.cuda.current_stream(self.torch_device).wait_event(block.transferred)
+            block.used, block.transferred = self._computed, None
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Select this GPU, and keep fp32 exact: PyTorch lets cuDNN round it to TF32."""
+        backends = torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]
+        before = [backend.fp32_precision for backend in backends]
+        try:
+            for backend in backends:
+                backend.fp32_precision = "ieee"
+            with torch.no_grad(), torch.cuda.device(self.torch_device if self.on_gpu else -1), self.torch_device:
+                yield
+        except torch.OutOfMemoryError as error:
+            raise DeviceError(str(error).split(". GPU")[0]) from None
+        finally:
+            for backend, precision in zip(backends, before):
+                backend.fp32_precision = precision
+
+    def capture(self, run: Callable[[], None], pool: Any = None) -> torch.cuda.CUDAGraph:
+        """Record what `run` queues. `torch.cuda.graph` would also drain the GPU and empty the allocator."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._captures):
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                run()
+            finally:
+                graph.capture_end()
+        return graph
+
+    def _record_computed(self) -> Any:
+        event, self._computed = self._computed, torch.cuda.Event()
+        event.record(torch.cuda.current_stream(self.torch_device))
+        return event
+
+    @contextmanager
+    def _transferring(self, block: Block, stream: torch.cuda.Stream) -> Iterator[None]:
+        stream.wait_event(self._record_computed() if block.used is self._computed else block.used)
+        if block.transferred is not None:
+            stream.wait_event(block.transferred)
+        with torch.cuda.stream(stream):
+            yield
+        block.data.record_stream(stream)
+        block.transferred = stream.record_event()
+        self._ticket.events.append(block.transferred)
