@@ -14,6 +14,7 @@ import numpy as np
 from dmlc import options as parse
 from dmlc.dims import Guard, recording_guards
 from dmlc.dml.program import Program, Variant
+from dmlc.frontend.custom import Registry
 from dmlc.frontend.load import load_model
 from dmlc.frontend.model import Model, Request
 from dmlc.graph import Graph, Node
@@ -22,6 +23,8 @@ from dmlc.passes import pipeline
 from dmlc.passes.context import Context
 from dmlc.passes.layout import vendor_layout
 from dmlc.passes.pipeline import Stage, run_passes
+from dmlc.passes.pixels import convert_pixels
+from dmlc.pixels import Image, Pixels
 from dmlc.plan.variant import plan_variant
 from dmlc.tensor import DType
 
@@ -52,9 +55,13 @@ def compilation(
     dims: Mapping[str, int] | None = None,
     defaults: Mapping[str, int] | None = None,
     seed: int | None = None,
+    custom: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Compilation:
-    """`dims` fixes free dimensions, and `defaults` changes their defaults. `make_options` lists the rest."""
+    """`dims` fixes free dimensions, and `defaults` changes their defaults.
+
+    `custom` maps operator names to blocks or functions. `make_options` lists the other settings.
+    """
     options = make_options(**settings)
     if not isinstance(model, str | os.PathLike | bytes):
         model = model.read()
@@ -65,11 +72,13 @@ def compilation(
         defines=dims or {},
         defaults=defaults or {},
         seed=seed,
+        custom=Registry(custom),
     )
     with recording_guards() as log:
         loaded = load_model(request)
+        loaded = replace(loaded, graph=convert_pixels(loaded.graph, options))
     result = compile_model(loaded, options, log.guards)
-    again = partial(compile, model, weights=weights, dims=dims, defaults=defaults, seed=seed, **settings)
+    again = partial(compile, model, weights=weights, dims=dims, defaults=defaults, seed=seed, custom=custom, **settings)
     return replace(result, program=replace(result.program, recompile=again))
 
 
@@ -83,6 +92,8 @@ def make_options(
     memory_budget: str | int | None = None,
     optimize: bool = True,
     operators: Iterable[str] | None = None,
+    images: str | Image | Mapping[str, str | Image] | None = None,
+    pixels: str | Pixels | Mapping[str, str | Pixels] | None = None,
 ) -> Options:
     """`ownership` may map patterns of weight names to owners, with "default" for the rest."""
     given = ownership if isinstance(ownership, Mapping) else {"default": ownership} if ownership else {}
@@ -97,6 +108,8 @@ def make_options(
         memory_budget=None if memory_budget is None else parse.parse_bytes(memory_budget),
         optimize=optimize,
         operators=None if operators is None else frozenset(operators),
+        images=parse.parse_by_port(images, Image),
+        pixels=parse.parse_by_port(pixels, Pixels),
     )
 
 
@@ -122,7 +135,7 @@ def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) 
     graph = model.graph
     all_guards = tuple(dict.fromkeys([*guards, *log.guards]))
     program = Program(model.name, graph.dims, all_guards, tuple(graph.inputs), tuple(graph.outputs), tuple(variants))
-    return Compilation(program, model, options, histories)
+    return Compilation(replace(program, state=model.state), model, options, histories)
 
 
 def _precisions(graph: Graph, options: Options) -> list[tuple[str | None, str]]:

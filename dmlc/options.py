@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from dmlc.errors import Error, did_you_mean
+from dmlc.pixels import Image, Pixels
 
 VENDOR_IDS = {"nvidia": 0x10DE, "amd": 0x1002, "intel": 0x8086, "qualcomm": 0x4D4F4351}
 FEATURE_LEVELS = ("2.1", "3.0", "3.1", "4.0", "4.1", "5.0", "5.1", "5.2", "6.0", "6.1", "6.2", "6.3", "6.4")
 DEFAULT_FEATURE_LEVEL = "5.0"
+# In `Options.images` and `Options.pixels`, stands for each input and output that is an image.
+EVERY_IMAGE = "*"
 
 _PRECISIONS = dict.fromkeys(["fp32", "float32", "float"], "fp32") | dict.fromkeys(["fp16", "float16", "half"], "fp16")
 _BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -31,6 +35,9 @@ class Options:
     optimize: bool = True
     # The DirectML operators that the consumer can express; None for all of them.
     operators: frozenset[str] | None = None
+    # By port: marks that replace the model's own, and the frames that the graph takes or gives.
+    images: Mapping[str, Image] = field(default_factory=dict)
+    pixels: Mapping[str, Pixels] = field(default_factory=dict)
 
 
 def choice(what: str, value: object, choices: Collection[str]) -> str:
@@ -64,6 +71,12 @@ def parse_ownership(ownership: str) -> str:
 def parse_feature_level(level: str | float) -> str:
     text = str(level).replace("_", ".")
     return choice("feature level", text if "." in text else f"{text}.0", FEATURE_LEVELS)
+
+
+def parse_by_port(given: Any, kind: type[Image | Pixels]) -> dict[str, Any]:
+    """From a `kind` or its text, for every image, or from a mapping of port names to those."""
+    choices = given if isinstance(given, Mapping) else {EVERY_IMAGE: given} if given else {}
+    return {name: x if isinstance(x, kind) else kind.parse(str(x)) for name, x in choices.items()}
 
 
 def parse_bytes(amount: str | int) -> int:

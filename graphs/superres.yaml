@@ -5,7 +5,7 @@ dims: {height: 540, width: 960}
 weights: {seed: 0}
 
 inputs:
-  image: {shape: [1, 3, height, width], dtype: float32, range: [0, 1]}
+  image: {shape: [1, 3, height, width], dtype: float32, image: rgb, range: [0, 1]}
 
 blocks:
   layer:
@@ -27,4 +27,5 @@ nodes:
   base:   {op: upsample, in: image, factor: 2}
   result: {op: add, in: [base, detail]}
 
-outputs: [result]
+outputs:
+  result: {image: rgb, range: [0, 1]}

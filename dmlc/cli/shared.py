@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from dmlc.errors import Error
+from dmlc.options import EVERY_IMAGE
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
@@ -25,6 +26,8 @@ _COMPILE_OPTIONS = [
     click.option("--ownership", metavar="dml|app", help="Who owns the weights; dml by default."),
     click.option("--feature-level", metavar="LEVEL", help="Use nothing above this DirectML feature level."),
     click.option("--memory-budget", metavar="SIZE", help="Tile the graph to fit its intermediates, e.g. 64MiB."),
+    click.option("--image", "images", multiple=True, metavar="[NAME=]MARK", help="Mark images, e.g. rgb,0..1."),
+    click.option("--pixels", multiple=True, metavar="[NAME=]FORMAT", help="Take and give pixels, e.g. bgra8."),
     click.option("-O", "level", type=click.IntRange(0, 1), default=1, help="-O0 keeps the graph as written."),
 ]
 _PASSED_ON = ("weights", "vendor", "layout", "precision", "ownership", "feature_level", "memory_budget")
@@ -36,6 +39,9 @@ def compile_options(command: Command) -> Command:
     @wraps(command)
     def gathered(dims: Sequence[str], level: int, **arguments: Any) -> Any:
         settings = {name: value for name in _PASSED_ON if (value := arguments.pop(name)) is not None}
+        for name in ("images", "pixels"):
+            if choices := arguments.pop(name):
+                settings[name] = dict(map(_port_choice, choices))
         if dims:
             settings["dims"] = dict(map(_definition, dims))
         if not level:
@@ -68,6 +74,11 @@ def _decorated(command: Command, options: Sequence[Callable[[Command], Command]]
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def _port_choice(text: str) -> tuple[str, str]:
+    name, named, value = text.partition("=")
+    return (name, value) if named and "," not in name else (EVERY_IMAGE, text)
 
 
 def _definition(text: str) -> tuple[str, int]:

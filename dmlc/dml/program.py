@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from dmlc.dims import Expr, Guard, Shape, Size, evaluate
+from dmlc.dims import Expr, Guard, Shape, Size, evaluate, hint, same_shape
 from dmlc.dml.desc import OperatorDesc, TensorDesc
-from dmlc.errors import DeviceError, Error, Origin
+from dmlc.errors import DeviceError, Error, Origin, did_you_mean
+from dmlc.pixels import Image, Pixels
 from dmlc.tensor import DType
 
 T = TypeVar("T")
@@ -32,10 +33,62 @@ class Port:
     target_layout: bool = False
     value_range: tuple[float, float] | None = None
     origin: Origin | None = field(default=None, compare=False)
+    # What the values mean as colours. Set it with `marked`; the port stays an [N, C, H, W] tensor.
+    image: Image | None = None
+    # Set where the graph converts: `dtype` and `shape` are then those of the frames.
+    pixels: Pixels | None = None
 
     @property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(bool) if self.boolean else self.dtype.numpy
+
+    @property
+    def holds_images(self) -> bool:
+        """Whether it is a tensor that pixels can be converted to or from."""
+        numeric = self.dtype.is_float or self.image is not None
+        return numeric and not self.pixels and Image.assumed(self.shape) is not None
+
+    def marked(self, image: Image) -> Port:
+        if len(self.shape) != 4 or hint(self.shape[1]) != len(image.order):
+            needed = f"[N, {len(image.order)}, H, W]"
+            raise Error(f"{self.name!r} is {list(self.shape)}, and {image.channels} images are {needed}", self.origin)
+        blacks, whites = zip(*image.levels)
+        return replace(self, image=image, value_range=(min(blacks), max(whites)))
+
+    def as_image(self) -> Image:
+        """Its mark, or else what Windows ML assumes: BGR or gray, in 0..255 unless the port has a range."""
+        image = self.image or Image.assumed(self.shape, self.value_range)
+        if image is None or not self.holds_images:
+            shown = f"{self.dtype}{list(self.shape)}"
+            raise Error(f"{self.name!r} is {shown}, and images are floats of shape [N, 3 or 1, H, W]", self.origin)
+        return image
+
+
+@dataclass(frozen=True)
+class State:
+    """An output that feeds an input of the next run. The two alternate between two buffers on the device."""
+
+    input: str
+    output: str
+    # Broadcast to the input's shape. None is zeros.
+    initial: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+    def check(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
+        source, target = find_port(outputs, self.output, "output"), find_port(inputs, self.input, "input")
+        if source.dtype != target.dtype or not same_shape(source.shape, target.shape):
+            raise Error(
+                f"the output {source.name!r} is {source.dtype}{list(source.shape)}, so it cannot feed "
+                f"the input {target.name!r}, which is {target.dtype}{list(target.shape)}"
+            )
+        if source.target_layout or target.target_layout:
+            raise Error(f"the state {target.name!r} must be packed, not in the target's layout")
+
+
+def find_port(ports: Iterable[Port], name: str, kind: str) -> Port:
+    by_name = {port.name: port for port in ports}
+    if name not in by_name:
+        raise Error(f"there is no {kind} {name!r}", hint=did_you_mean(str(name), by_name))
+    return by_name[name]
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +212,8 @@ class Program:
     variants: tuple[Variant, ...]
     # Compiles the same model again with other keyword arguments to `dmlc.compile`. A loaded Program has none.
     recompile: Callable[..., Program] | None = field(default=None, repr=False)
+    # Its pairs are among `inputs` and `outputs`.
+    state: tuple[State, ...] = ()
 
     @property
     def feature_level(self) -> str:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dmlc.dims import Size, symbol
+from dmlc.dml.program import State
 from dmlc.errors import Error, did_you_mean
+from dmlc.frontend.custom import Registry
 from dmlc.graph import Graph
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ class Request:
     defaults: Mapping[str, int] = field(default_factory=dict)
     # Seeds the weights if there is no file of them, which is otherwise an error.
     seed: int | None = None
+    # Operators from the caller. They come before built-in ones of the same name.
+    custom: Registry = field(default_factory=Registry)
 
     def sizes(self, declared: Mapping[str, int]) -> tuple[dict[str, Size], dict[str, int]]:
         """The size that each of the model's dimensions stands for, and the defaults of those left free."""
@@ -52,3 +56,4 @@ class Model:
     settings: Mapping[str, Any] = field(default_factory=dict)
     # A spec's top-level entries, for the tools that have a section in it.
     sections: Mapping[str, Entry] = field(default_factory=dict)
+    state: tuple[State, ...] = ()

@@ -34,6 +34,10 @@ class Device(ABC):
     name: str
     description: str
     capabilities: Capabilities
+    # Its memory is NumPy arrays of bytes and its work is done on return, so it can use a caller's arrays in place.
+    in_host_memory: bool = False
+    # Settings of `dmlc.compile` that a device with few operators needs. Its pixels are converted on `cpu`.
+    compile_settings: Mapping[str, Any] = {}
 
     @abstractmethod
     def load(self, variant: Variant) -> Executable: ...
@@ -44,6 +48,14 @@ class Device(ABC):
     @abstractmethod
     def wrap(self, native: Any, size: int) -> Memory:
         """The caller's own resource or tensor of at least `size` bytes, without a copy."""
+
+    def native(self, memory: Memory) -> Any:
+        """The resource or tensor behind `memory`, for the caller's own work on the device."""
+        return memory
+
+    def host_bytes(self, size: int) -> np.ndarray:
+        """A new array for `download` to fill and the caller to keep. Pinned memory can save a copy."""
+        return np.empty(size, np.uint8)
 
     @abstractmethod
     def upload(self, target: Memory, data: np.ndarray) -> None:

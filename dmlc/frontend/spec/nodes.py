@@ -9,8 +9,9 @@ from typing import Any
 from dmlc.builder import LAYERS, Builder
 from dmlc.dims import Shape
 from dmlc.errors import Error, Origin, did_you_mean, raise_all, warn
+from dmlc.frontend.custom import Registry
 from dmlc.frontend.spec.document import Entry
-from dmlc.frontend.spec.values import Scope, read, read_fields, read_operand
+from dmlc.frontend.spec.values import Scope, read, read_fields, read_operand, read_untyped
 from dmlc.graph import Value
 from dmlc.op import OPS
 from dmlc.ops import catalog
@@ -68,8 +69,8 @@ class Body:
 
 
 class Expander:
-    def __init__(self, builder: Builder, blocks: Mapping[str, Entry]) -> None:
-        self.b, self.blocks = builder, blocks
+    def __init__(self, builder: Builder, blocks: Mapping[str, Entry], custom: Registry | None = None) -> None:
+        self.b, self.blocks, self.custom = builder, blocks, custom or Registry()
         self.errors: list[Error] = []
         self._expanded = 0
         self._warned: set[Origin] = set()
@@ -116,7 +117,8 @@ class Expander:
             entry.mapping(NODE_KEYS if any(":" in key for key in entries) else None, required=["op"])
         kind = self._kind(entries["op"], body)
         fields = {key: value for key, value in entries.items() if key not in NODE_KEYS}
-        takes_input = kind in self.blocks or any(not slot.optional for slot in catalog.signature(kind).inputs)
+        call = self._block if kind in self.blocks else self._custom if kind in self.custom else self._operator
+        takes_input = call != self._operator or any(not slot.optional for slot in catalog.signature(kind).inputs)
         inputs = self._inputs(body, entry, entries.get("in")) if takes_input or "in" in entries else []
         repeat = read(entries["repeat"], int, body.scope) if "repeat" in entries else None
         if repeat is not None and not 0 <= repeat <= MAX_NODES:
@@ -128,7 +130,6 @@ class Expander:
             if self._expanded > MAX_NODES:
                 raise Error(f"the spec expands to more than {MAX_NODES:,} nodes", origin)
             with self.b.at(origin.node, origin):
-                call = self._block if kind in self.blocks else self._operator
                 results = call(kind, inputs, fields, body, entry, origin)
             inputs = [results[0], *inputs[1:]]
         if "out" in entries:
@@ -137,7 +138,7 @@ class Expander:
 
     def _kind(self, entry: Entry, body: Body) -> str:
         kind = read(entry, str, body.scope)
-        if kind in self.blocks:
+        if kind in self.blocks or kind in self.custom:
             return kind
         if kind.lower() in LAYERS or kind.lower() in OPS:
             return kind.lower()
@@ -180,6 +181,12 @@ class Expander:
                 value.name = origin.node + f".{index}" * (index > 0)
         return results
 
+    def _custom(
+        self, kind: str, inputs: list[Any], fields: Mapping[str, Entry], body: Body, entry: Entry, origin: Origin
+    ) -> tuple[Value, ...]:
+        values = [x if x is None or isinstance(x, Value) else self._inline(x) for x in inputs]
+        return self.custom.build(self.b, kind, values, {key: read_untyped(x, body.scope) for key, x in fields.items()})
+
     def _inline(self, numbers: Any) -> Value:
         value = self.b.constant(numbers)
         return self.b.op("constant", value=numbers) if value.dtype.is_float else value
@@ -196,7 +203,7 @@ class Expander:
         if len(inputs) != len(names) or any(x is None for x in inputs):
             raise Error(f"the block {kind!r} takes the inputs [{', '.join(names)}], and has {len(inputs)}")
         inner = Body(
-            _bind_parameters(kind, block.get("params"), fields, body.scope, entry),
+            bind_parameters(kind, block.get("params"), fields, body.scope, entry),
             {name: (x if isinstance(x, Value) else self._inline(x),) for name, x in zip(names, inputs)},
             previous=names if len(names) == 1 else [],
             prefix=f"{origin.node}.",
@@ -236,7 +243,7 @@ def _source(output: Entry) -> str | None:
     return None if output.is_null else output.text()
 
 
-def _bind_parameters(block: str, params: Entry | None, fields: Mapping[str, Entry], scope: Scope, call: Entry) -> Scope:
+def bind_parameters(block: str, params: Entry | None, fields: Mapping[str, Entry], scope: Scope, call: Entry) -> Scope:
     declared = params.mapping() if params else {}
     Entry(dict(fields), call.origin, call.key).mapping(declared)
     arguments: dict[str, tuple[Entry, Scope]] = {}

@@ -14,7 +14,7 @@ from dmlc.files import explained, relative_to
 from dmlc.frontend.model import Model, Request
 from dmlc.frontend.spec.document import Entry, parse_document
 from dmlc.frontend.spec.nodes import Body, Expander
-from dmlc.frontend.spec.ports import read_input, read_output
+from dmlc.frontend.spec.ports import read_input, read_output, read_state
 from dmlc.frontend.spec.values import Scope, read
 from dmlc.frontend.weight_files import open_weights
 from dmlc.frontend.weights import SeededWeights, StoredWeights
@@ -30,7 +30,7 @@ _SETTINGS: dict[str, Callable[[str], Any]] = {
     "memory_budget": options.parse_bytes,
 }
 # Read by other tools, through `Model.sections`.
-_SECTIONS = ("tests", "calibration", "state", "train")
+_SECTIONS = ("tests", "calibration", "train")
 TOP_KEYS = (
     "dmlc",
     "name",
@@ -42,6 +42,7 @@ TOP_KEYS = (
     "blocks",
     "nodes",
     "outputs",
+    "state",
     *_SECTIONS,
 )
 
@@ -78,14 +79,17 @@ def read_spec(request: Request) -> Model:
     b = Builder(weights)
     body = Body(scope, {value.name: (value,) for value in inputs.values()}, [p.name for p in ports if len(ports) == 1])
     outputs = {}
-    for name, value in Expander(b, section("blocks")).expand(body, top["nodes"], top.get("outputs")).items():
+    for name, value in (
+        Expander(b, section("blocks"), request.custom).expand(body, top["nodes"], top.get("outputs")).items()
+    ):
         port = read_output(name, value, top.get("outputs"), scope)
         with b.at(name, port.origin):
             outputs[port] = b.op("cast", value, dtype=port.dtype)
+    state = read_state(section("state"), ports, list(outputs), b)
     if weights:
         weights.warn_of_unused()
     name = top["name"].text() if "name" in top else request.path.stem
-    return Model(name, b.finish(free, inputs, outputs), (request.path, *weight_files), _settings(top), top)
+    return Model(name, b.finish(free, inputs, outputs), (request.path, *weight_files), _settings(top), top, state)
 
 
 def _default_size(name: str, entry: Entry) -> int:

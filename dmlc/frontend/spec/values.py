@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from string import Template
 from types import NoneType, UnionType
@@ -97,6 +98,17 @@ def read_operand(entry: Entry, scope: Scope) -> Any:
     if isinstance(entry.content, list) or _NUMBER.fullmatch(entry.text()):
         return read(entry, Data, scope)
     return None
+
+
+def read_untyped(entry: Entry, scope: Scope) -> Any:
+    """A field that no signature describes: a list, a number or size, a boolean, or else text."""
+    entry, scope = scope.resolve(entry)
+    if isinstance(entry.content, list):
+        return tuple(read_untyped(item, scope) for item in entry.content)
+    for reader in () if entry.quoted else (_number, _boolean):
+        with suppress(Error):
+            return reader(entry, scope)
+    return _text(entry, scope)
 
 
 def _read_union(entry: Entry, options: tuple[Any, ...], scope: Scope) -> Any:
