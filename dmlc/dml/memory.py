@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dmlc.dims import hint, hints
@@ -9,11 +11,15 @@ from dmlc.dml.desc import TensorDesc
 from dmlc.dml.program import Variant
 
 
+def viewer(tensor: TensorDesc) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from bytes to the tensor as it lies in them, without a copy. Not for 4-bit types."""
+    sizes, dtype = hints(tensor.sizes), tensor.dtype.numpy
+    strides = tuple(stride * dtype.itemsize for stride in hints(tensor.strides))
+    return lambda memory: np.ndarray(sizes, dtype, memory, 0, strides)
+
+
 def view(memory: np.ndarray, tensor: TensorDesc) -> np.ndarray:
-    """The tensor as it lies in the bytes `memory`, without a copy. Not for 4-bit types."""
-    dtype = tensor.dtype.numpy
-    strides = [stride * dtype.itemsize for stride in hints(tensor.strides)]
-    return np.ndarray(hints(tensor.sizes), dtype, memory, strides=strides)
+    return viewer(tensor)(memory)
 
 
 def load(memory: np.ndarray, tensor: TensorDesc) -> np.ndarray:

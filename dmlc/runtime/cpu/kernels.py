@@ -1,8 +1,9 @@
-"""Turns a desc into a function on arrays."""
+"""Turns a desc into a function on bytes: a fast kernel where one fits, or else the operator's definition."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,26 +11,58 @@ import dmlc.ops  # noqa: F401
 from dmlc.dml import memory, schema
 from dmlc.dml.desc import OperatorDesc
 from dmlc.op import op_from_desc
+from dmlc.runtime.cpu import image_kernels
+from dmlc.runtime.cpu.blockwise import blockwise
+from dmlc.runtime.cpu.convolution import convolution
+from dmlc.runtime.cpu.matrix import gemm
+from dmlc.runtime.cpu.task import Compute, Task, widened
 
 # Takes the bytes behind each input slot and each output slot, None where the tensor is absent.
 Kernel = Callable[[Sequence[np.ndarray | None], Sequence[np.ndarray | None]], None]
 
+_FAST_KERNELS: dict[str, Callable[[Task], Compute | None]] = {
+    "convolution": convolution,
+    "gemm": gemm,
+    "max_pooling": image_kernels.max_pooling,
+    "mean_variance_normalization": image_kernels.instance_normalization,
+    "depth_to_space": image_kernels.depth_to_space,
+    "join": image_kernels.join,
+    "padding": image_kernels.padding,
+}
 
-def kernel_for(desc: OperatorDesc) -> Kernel:
-    op = op_from_desc(desc)
-    absent = [None] * (len(schema.struct(op.dml[-1]).inputs) - len(desc.inputs))
+
+def compute_for(desc: OperatorDesc, constants: Sequence[np.ndarray | None] = ()) -> Compute:
+    """`constants` has the values of the inputs that never change, so that they are prepared only once."""
+    task = Task(desc, op_from_desc(desc), constants or [None] * len(desc.inputs))
+    fast = _FAST_KERNELS.get(task.op.name)
+    return (fast and fast(task)) or blockwise(task) or _by_definition(task)
+
+
+def kernel_for(desc: OperatorDesc, constants: Sequence[np.ndarray | None] = ()) -> Kernel:
+    compute = compute_for(desc, constants)
 
     def kernel(inputs: Sequence[np.ndarray | None], outputs: Sequence[np.ndarray | None]) -> None:
-        arrays = [
-            _widened(memory.load(data, t)) if t and data is not None else None for data, t in zip(inputs, desc.inputs)
-        ]
+        sources, targets = (
+            [memory.load(data, tensor) if tensor and data is not None else None for data, tensor in slots]
+            for slots in (zip(inputs, desc.inputs), zip(outputs, desc.outputs))
+        )
         with np.errstate(all="ignore"):
-            for data, tensor, result in zip(outputs, desc.outputs, op.run(np, arrays + absent)):
-                if tensor and data is not None:
-                    memory.store(data, tensor, np.asarray(result))
+            compute(sources, targets)
+        for data, tensor, target in zip(outputs, desc.outputs, targets):
+            if tensor and tensor.dtype.bits == 4 and data is not None and target is not None:
+                memory.store(data, tensor, target)  # It was loaded as a copy.
 
     return kernel
 
 
-def _widened(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float32) if array.dtype == np.float16 else array
+def _by_definition(task: Task) -> Compute:
+    # An old version may lack the newest one's last inputs.
+    absent = [None] * (len(schema.struct(task.op.dml[-1]).inputs) - len(task.desc.inputs))
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        results = task.op.run(np, [None if x is None else widened(x) for x in inputs] + absent)
+        for out, result in zip(outputs, results):
+            if out is not None:
+                out[...] = np.reshape(result, out.shape)
+
+    return compute

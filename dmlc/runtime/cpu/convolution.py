@@ -1,0 +1,150 @@
+"""Convolution through BLAS, a strip at a time. The shape decides which of four forms is fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from dmlc.ops.convolution import Convolution
+from dmlc.runtime.cpu import winograd
+from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, is_channels_last, strips, workspace
+from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, floats, is_packed_float32
+from dmlc.runtime.cpu.workers import WORKERS, for_each, scratch, split
+
+# BLAS repacks the filter for every product, which only this many pixels repay.
+_LEAST_PIXELS = 384
+# Multiply-adds below which waking another thread costs more than it saves.
+PARALLEL_MACS = 4_000_000
+_THIN_CHANNELS = 4
+
+
+def convolution(task: Task) -> Compute | None:
+    op = task.op
+    assert isinstance(op, Convolution)
+    outputs, inputs, *size = task.input_shape(1)
+    if op.direction != "forward" or op.mode != "cross_correlation" or len(size) > 2 or any(op.output_padding):
+        return None
+    window = Window.of(task, size)
+    if op.group_count == outputs > 1 and inputs == 1:
+        return _depthwise(task, window)
+    if op.group_count == 1 and window.strides == (1, 1):
+        if winograd.suits(task, window):
+            return winograd.convolution(task, window)
+        if outputs <= _THIN_CHANNELS and inputs >= 4 * outputs and prod(size) > 1:
+            return _thin(task, window)
+    return _unrolled(task, window, op.group_count)
+
+
+def _unrolled(task: Task, window: Window, groups: int) -> Compute:
+    """Copies each strip's patches into rows, and multiplies them by the filter."""
+    channels, *patch = task.input_shape(1)
+    depth, pixels = prod(patch), prod(task.output_shape) // channels
+    matrix = task.prepared(1, lambda w: floats(as_pixels(w)).reshape(groups, -1, depth).mT.copy())
+    bias, finish = task.prepared(2, lambda b: floats(b).ravel()), task.finisher()
+    parallel = pixels * depth * channels > PARALLEL_MACS
+    # With few pixels the filter is the larger operand, so each thread takes a part of that.
+    by_channel = parallel and groups == 1 and pixels < channels
+    parts = split(channels, -(-channels // WORKERS.count) if by_channel else channels)
+    most = max(_LEAST_PIXELS, BLOCK_ELEMENTS // (depth * groups + channels))
+    blocks = [(strip, part) for strip in strips(task.output_shape, most, parallel and not by_channel) for part in parts]
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), matrix(inputs), bias(inputs)
+
+        def work(block: tuple[Strip, slice]) -> None:
+            strip, part = block
+            out = y[*strip, :, part]
+            rows = _patch_rows(x[strip.images], window, strip.rows, out.shape[2], groups)
+            values = out if is_packed_float32(out) else workspace("product", out.shape, is_channels_last(out))
+            by_group = values.reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
+            np.matmul(rows, weights[..., part], out=by_group)
+            if shift is not None:
+                values += shift[part]
+            finish(values, out)
+
+        for_each(blocks, work)
+
+    return compute
+
+
+def _patch_rows(x: np.ndarray, window: Window, rows: slice, width: int, groups: int) -> np.ndarray:
+    """[group, pixel, window row and column and channel], copied along whichever runs are contiguous."""
+    source = window.source(x, rows, slice(0, width))
+    if window.size == window.strides == (1, 1) and source.flags.c_contiguous:
+        return source.reshape(-1, groups, x.shape[3] // groups).swapaxes(0, 1)
+    patches = window.patches(source, rows.stop - rows.start, width)
+    grouped = patches.reshape(*patches.shape[:5], groups, -1)
+    pixels = prod(patches.shape[:3])
+    channels_last = is_channels_last(source)
+    ordered = grouped.transpose((5, 0, 1, 2, 3, 4, 6) if channels_last else (5, 3, 4, 6, 0, 1, 2))
+    copy = scratch("patches", *ordered.shape)
+    np.copyto(copy, ordered)
+    return copy.reshape(groups, pixels, -1) if channels_last else copy.reshape(groups, -1, pixels).mT
+
+
+def _thin(task: Task, window: Window) -> Compute:
+    """For a few output channels: each input pixel is multiplied by every tap, and the results are shifted."""
+    channels, depth = task.input_shape(1)[:2]
+    (high, wide), (down, across) = window.size, window.dilations
+    matrix = task.prepared(1, lambda w: floats(as_pixels(w).transpose(1, 2, 0, 3)).reshape(-1, depth))
+    bias, finish = task.prepared(2, lambda b: floats(b).reshape(-1, 1)), task.finisher()
+    blocks = strips(task.output_shape, 8 * high * task.output_shape[-1])
+    chunk, overlap = BLOCK_ELEMENTS // (high * wide * channels + depth), (wide - 1) * across
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), matrix(inputs), bias(inputs)
+
+        def work(strip: Strip) -> None:
+            out = y[strip]
+            source = window.source(x[strip.images], strip.rows, slice(0, out.shape[2]))
+            # As one long line of pixels, a tap is a fixed offset. Sums that wrap round a row are dropped.
+            line, row_step = source.reshape(-1, depth), down * source.shape[2]
+            lead = (high - 1) * row_step
+            sums = scratch("product", channels, lead + len(line))
+            sums[...] = 0 if shift is None else shift
+            for part in split(len(line) - overlap, chunk):
+                count = part.stop - part.start
+                taps = scratch("patches", high, wide, channels, count + overlap)
+                np.matmul(weights, line[part.start : part.stop + overlap].T, out=taps.reshape(len(weights), -1))
+                steps = (taps.strides[0], taps.strides[1] + 4 * across, *taps.strides[2:])
+                for row, row_sum in enumerate(as_strided(taps, (high, wide, channels, count), steps).sum(1)):
+                    sums[:, lead - row * row_step :][:, part] += row_sum
+            values = sums[:, lead:].T.reshape(*source.shape[:3], channels)
+            finish(values[:, : out.shape[1], : out.shape[2]], out)
+
+        for_each(blocks, work)
+
+    return compute
+
+
+def _depthwise(task: Task, window: Window) -> Compute:
+    """One filter for each channel, so no matrix product: whole rows are multiplied and summed."""
+    channels, width = task.output_shape[1], task.output_shape[-1]
+
+    def along_row(values: np.ndarray) -> np.ndarray:
+        return floats(np.broadcast_to(values[..., None, :], (*values.shape[:-1], width, channels)))
+
+    taps = task.prepared(1, lambda w: along_row(as_pixels(w)[..., 0].transpose(1, 2, 0)))
+    bias, finish = task.prepared(2, lambda b: along_row(b.ravel())), task.finisher()
+    parallel = prod(task.output_shape) * prod(window.size) > PARALLEL_MACS // 16
+    blocks = strips(task.output_shape, BLOCK_ELEMENTS // (channels * (1 + prod(window.strides))), parallel)
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), taps(inputs), bias(inputs)
+
+        def work(strip: Strip) -> None:
+            out = y[strip]
+            patches = window.patches(window.source(x[strip.images], strip.rows, slice(0, width)), *out.shape[1:3])
+            values = out if is_packed_float32(out) else scratch("product", *out.shape)
+            np.einsum("nyxijc,ijxc->nyxc", patches, weights, out=values)
+            if shift is not None:
+                values += shift
+            finish(values, out)
+
+        for_each(blocks, work)
+
+    return compute

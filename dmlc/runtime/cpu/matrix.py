@@ -1,0 +1,48 @@
+"""GEMM straight into its output, a part for each thread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dmlc.ops.matrix import Gemm
+from dmlc.runtime.cpu.convolution import PARALLEL_MACS
+from dmlc.runtime.cpu.task import Compute, Task, widened
+from dmlc.runtime.cpu.workers import WORKERS, for_each, shared_evenly
+
+_WHOLE = slice(None)
+
+
+def gemm(task: Task) -> Compute:
+    op, shape = task.op, task.output_shape
+    assert isinstance(op, Gemm)
+    left = task.prepared(0, lambda a: widened(a if op.trans_a == "none" else a.mT))
+    right = task.prepared(1, lambda b: widened(b if op.trans_b == "none" else b.mT))
+    finish = task.finisher()
+    depth = task.input_shape(0)[-1 if op.trans_a == "none" else -2]
+    # A product with one row is as slow as reading its weights, which threads speed up too.
+    parallel = max(prod(shape), 16 * shape[-1]) * depth > PARALLEL_MACS
+    batch_axes = [axis for axis, size in enumerate(shape[:-2]) if size >= WORKERS.count]
+    axis = batch_axes[0] if batch_axes else len(shape) - (1 if shape[-1] >= shape[-2] else 2)
+    parts = shared_evenly(shape[axis], shape[axis]) if parallel else [_WHOLE]
+    blocks = [tuple(part if i == axis else _WHOLE for i in range(len(shape))) for part in parts]
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        a, b, c = left(inputs), right(inputs), inputs[2]
+
+        def work(block: tuple[slice, ...]) -> None:
+            out = outputs[0][block]
+            direct = out.dtype == np.float32 and out.itemsize in out.strides[-2:]
+            values = np.matmul(a[block[:-1]], b[*block[:-2], :, block[-1]], out=out if direct else None)
+            if op.alpha != 1:
+                values *= op.alpha
+            if c is not None:
+                values += c[block] if op.beta == 1 else op.beta * widened(c[block])
+            finish(values, out)
+
+        for_each(blocks, work)
+
+    return compute

@@ -1,0 +1,70 @@
+"""What a fast kernel is made from, and what it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dmlc.dims import hints
+from dmlc.dml.desc import OperatorDesc
+from dmlc.op import Op
+
+# Fills the output arrays from the input arrays, one for each slot. Either may have any strides.
+Compute: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], None]
+# `finish(values, out)` applies a fused activation on the way into the output. It may change `values`.
+Finish: TypeAlias = Callable[[np.ndarray, np.ndarray], Any]
+
+# Float32 elements that a block may keep in play: about half of a core's second-level cache.
+BLOCK_ELEMENTS = 128 * 1024
+
+
+@dataclass(frozen=True)
+class Task:
+    desc: OperatorDesc
+    op: Op
+    # For each input slot, its values if they never change.
+    constants: Sequence[np.ndarray | None]
+
+    def input_shape(self, slot: int = 0) -> tuple[int, ...]:
+        tensor = self.desc.inputs[slot]
+        return hints(tensor.sizes) if tensor else ()
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        tensor = self.desc.outputs[0]
+        return hints(tensor.sizes) if tensor else ()
+
+    def prepared(self, slot: int, prepare: Callable[[np.ndarray], Any]) -> Callable[[Sequence[Any]], Any]:
+        """Gives `prepare` of that input, computed only once if it is constant, or None if it is absent."""
+        if (constant := self.constants[slot]) is None and self.desc.inputs[slot]:
+            return lambda inputs: prepare(inputs[slot])
+        ready = None if constant is None else prepare(constant)
+        return lambda inputs: ready
+
+    def finisher(self) -> Finish:
+        activation = vars(self.op).get("fused_activation")
+        if activation is None:
+            return lambda values, out: values is out or np.copyto(out, values)
+        if activation.name == "relu":
+            return relu
+        return lambda values, out: np.copyto(out, activation.compute(np, values))
+
+
+def relu(values: np.ndarray, out: np.ndarray) -> None:
+    np.maximum(values, 0, out=out)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """fp16 is stored as such, and computed in fp32."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def floats(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)
+
+
+def is_packed_float32(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and array.dtype == np.float32

@@ -1,0 +1,96 @@
+"""Spreads a kernel's blocks over the cores. NumPy releases the GIL inside copies, ufuncs and BLAS."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+
+# Beyond this many, threads mostly wait for the GIL.
+_MAX_THREADS = 8
+
+
+class _Workers:
+    """One for the process, as the BLAS library's thread count is."""
+
+    def __init__(self) -> None:
+        self.blas = ThreadpoolController().select(user_api="blas")
+        self.count = min(_MAX_THREADS, max((library["num_threads"] for library in self.blas.info()), default=1))
+        self.pool = ThreadPoolExecutor(self.count, "dmlc-cpu")
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def serial_blas(self) -> Iterator[None]:
+        """BLAS's own threads would compete with these, so it runs on one while any kernel does."""
+        with self._lock:
+            if not self._users:
+                self._limit = self.blas.limit(limits=1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+WORKERS = _Workers()
+_local = threading.local()
+
+
+def for_each(blocks: Sequence[T], work: Callable[[T], None]) -> None:
+    if len(blocks) == 1:
+        return work(blocks[0])
+    remaining = iter(blocks)
+
+    def drain() -> None:
+        with np.errstate(all="ignore"):
+            for block in remaining:
+                work(block)
+
+    helpers = [WORKERS.pool.submit(drain) for _ in range(min(WORKERS.count, len(blocks)) - 1)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return None
+
+
+def split(size: int, most: int) -> list[slice]:
+    """`size` in nearly equal parts of at most `most`."""
+    parts = -(-size // max(1, most))
+    return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+
+
+def shared_evenly(size: int, most: int) -> list[slice]:
+    """Like `split`, with as many parts for each thread."""
+    rounds = -(-size // (max(1, most) * WORKERS.count))
+    parts = min(size, rounds * WORKERS.count)
+    return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+
+
+def scratch(purpose: str, *shape: int) -> np.ndarray:
+    """This thread's float32 workspace for `purpose`. Reusing it keeps it in cache, and off the allocator."""
+    spaces, size = vars(_local), prod(shape)
+    if purpose not in spaces or spaces[purpose].size < size:
+        spaces[purpose] = aligned_bytes(4 * size).view(np.float32)
+    return spaces[purpose][:size].reshape(shape)
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """Starts on a cache line, so that no vector load straddles two."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
