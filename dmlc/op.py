@@ -104,6 +104,10 @@ class Op:
         """The attributes of the struct `version`, or None if that version cannot say what the fields do."""
         return self.struct_attributes(version)
 
+    def least_level(self, version: str, node: Node) -> str:
+        """The feature level that the node needs for reasons besides its dtypes and ranks, if there is one."""
+        return ""
+
     def struct_attributes(self, version: str, **given: Any) -> dict[str, Any] | None:
         """Fill the struct from the fields of the same names. `given` adds fields or overrides them."""
         values = vars(self) | given

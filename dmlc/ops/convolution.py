@@ -7,18 +7,24 @@ from math import prod
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dmlc.builder import Builder, Initial, layer
 from dmlc.dims import Shape, Size, equal, hints, product
-from dmlc.graph import Value
+from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
+from dmlc.ops.activations import before_activation
 from dmlc.ops.fields import Ints, Parameter, expect, expect_positive, expect_same_dtype, per_axis
-from dmlc.ops.views import per_channel
-from dmlc.ops.windows import Padding, resolve_padding, span, taps, window_positions
+from dmlc.ops.movement import Slice, narrow
+from dmlc.ops.views import per_channel, reshape, transpose
+from dmlc.ops.windows import Padding, Window, Windowed
 from dmlc.tensor import TensorType
 
+# The most elements of the input's patches that `compute` copies out at once, unless one row has more.
+_PATCH_ELEMENTS = 2**21
 
-class Convolution(Op):
+
+class Convolution(Windowed):
     """DirectML's convolution, with its filter and bias as inputs.
 
     The filter is [out, in / groups, ...] going forward and [in, out / groups, ...] going backward. The bias is
@@ -28,10 +34,6 @@ class Convolution(Op):
     name = "convolution"
     dml = ("CONVOLUTION",)
     numpy_only = True
-    strides: Ints = (1,)
-    dilations: Ints = (1,)
-    start_padding: Shape = (0,)
-    end_padding: Shape = (0,)
     output_padding: Shape = (0,)
     group_count: int = 1
     mode: Literal["cross_correlation", "convolution"] = "cross_correlation"
@@ -41,13 +43,10 @@ class Convolution(Op):
     @classmethod
     def build(cls, b: Builder, *inputs: Any, **fields: Any) -> Value | tuple[Value, ...]:
         x, weights, *bias = filter(None, inputs)
-        for name in ("strides", "dilations", "start_padding", "end_padding", "output_padding"):
-            fields[name] = per_axis(name, fields.get(name, cls.defaults[name]), x.rank - 2)
-        return b.apply(cls(**fields), x, weights, *(per_channel(b, vector, x.rank) for vector in bias))
+        return super().build(b, x, weights, *(per_channel(b, vector, x.rank) for vector in bias), **fields)
 
     def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None) -> TensorType:
         expect_same_dtype(x, weights, bias)
-        expect(x.rank >= 3, f"a convolution needs a batch, channels and spatial axes, not {list(x.shape)}")
         expect(weights.rank == x.rank, f"the filter {list(weights.shape)} must have the input's rank, {x.rank}")
         expect_positive(groups=self.group_count)
         outer, inner = weights.shape[0], weights.shape[1] * self.group_count
@@ -55,46 +54,92 @@ class Convolution(Op):
         expect(equal(outer % self.group_count, 0), f"{outer} channels do not divide into {self.group_count} groups")
         expect(equal(x.shape[1], channels_in), f"the filter takes {channels_in} channels, not {x.shape[1]}")
         expect(not bias or equal(bias.shape[1], channels), f"the bias needs {channels} values")
-        sizes = self._spatial_sizes(x.shape[2:], tuple(map(int, weights.shape[2:])))
-        return TensorType(x.dtype, (x.shape[0], channels, *(n + extra for n, extra in zip(sizes, self.output_padding))))
+        sizes = self._output_sizes(self.window_of(weights.shape[2:]), x.shape[2:])
+        return TensorType(x.dtype, (x.shape[0], channels, *sizes))
 
-    def _spatial_sizes(self, sizes: Shape, window: Ints) -> Shape:
-        geometry = window, self.strides, self.dilations, self.start_padding, self.end_padding
+    def _output_sizes(self, window: Window, sizes: Shape) -> Shape:
         if self.direction == "forward":
             expect(not any(self.output_padding), "only a transposed convolution takes output_padding")
-            return window_positions(sizes, *geometry)
-        return tuple((n - 1) * s + span(k, d) - start - end for n, k, s, d, start, end in zip(sizes, *geometry))
+            return window.positions(sizes)
+        window.validate()
+        sizes = tuple(size + extra for size, extra in zip(window.covered(sizes), self.output_padding))
+        expect(all(size > 0 for size in sizes), f"the padding leaves an output of {list(sizes)}")
+        return sizes
 
     def compute(self, xp: Namespace, x: Array, weights: Array, bias: Array | None) -> Array:
-        """The definition, one filter tap at a time. Devices have faster kernels."""
+        """The definition. Devices have faster kernels."""
         if self.mode == "convolution":
             weights = np.flip(weights, tuple(range(2, x.ndim)))
+        window = self.window_of(weights.shape[2:])
+        sizes = hints(self._output_sizes(window, x.shape[2:]))
         grouped = weights.reshape(self.group_count, -1, *weights.shape[1:])
-        y = self._gather(x, grouped) if self.direction == "forward" else self._scatter(x, grouped)
+        y = (_gather if self.direction == "forward" else _scatter)(x, grouped, window, sizes)
         return y if bias is None else y + bias
-
-    def _gather(self, x: Array, grouped: Array) -> Array:
-        batch, window = x.shape[0], grouped.shape[3:]
-        sizes = hints(self._spatial_sizes(x.shape[2:], window))
-        padded: Array = np.pad(x, [(0, 0), (0, 0), *zip(hints(self.start_padding), hints(self.end_padding))])
-        y = np.zeros((batch, *grouped.shape[:2], prod(sizes)), x.dtype)
-        for tap, under in taps(window, self.strides, self.dilations, sizes):
-            y += grouped[..., *tap].copy() @ padded[..., *under].reshape(batch, self.group_count, -1, prod(sizes))
-        return y.reshape(batch, -1, *sizes)
-
-    def _scatter(self, x: Array, grouped: Array) -> Array:
-        batch, sizes, window = x.shape[0], x.shape[2:], grouped.shape[3:]
-        kept = [n + extra for n, extra in zip(self._spatial_sizes(sizes, window), self.output_padding)]
-        whole = hints(n + start + end for n, start, end in zip(kept, self.start_padding, self.end_padding))
-        y: Array = np.zeros((batch, self.group_count * grouped.shape[2], *whole), x.dtype)
-        columns = x.reshape(batch, self.group_count, -1, prod(sizes))
-        for tap, under in taps(window, self.strides, self.dilations, sizes):
-            y[..., *under] += (grouped[..., *tap].mT.copy() @ columns).reshape(batch, -1, *sizes)
-        return y[..., *(slice(start, start + n) for start, n in zip(self.start_padding, kept))]
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Size:
         swept = outputs[0] if self.direction == "forward" else inputs[0]
         return product(swept.shape) * product(inputs[1].shape[1:])
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        x, weights = node.operands[:2]
+        grad = before_activation(b, node, grads[0])
+        window = self.window_of(weights.shape[2:])
+        plain = self.replace(fused_activation=None, output_padding=(0,) * (x.rank - 2))
+        if self.direction == "forward":
+            opposite = plain.replace(direction="backward", output_padding=window.left_over(x.shape[2:]))
+            swept, result = x, grad
+        else:
+            opposite = plain.replace(direction="forward")
+            swept, result = grad, x
+        return [
+            _cropped(b, b.apply(opposite, grad, weights), x.shape),
+            plain._filter_gradient(b, swept, result, weights.shape),
+            node.inputs[2] and b.op("reduce", grad, function="sum", axes=(0, *range(2, x.rank))),
+        ]
+
+    def _filter_gradient(self, b: Builder, swept: Value, result: Value, shape: Shape) -> Value:
+        """A convolution too: the batch serves as its channels, and strides and dilations change places."""
+        batch, sizes = swept.shape[0], swept.shape[2:]
+        grouped = reshape(b, swept, shape=(batch, self.group_count, shape[1], *sizes))
+        channels_first = transpose(b, grouped, axes=(2, 1, 0, *range(3, grouped.rank)))
+        images = reshape(b, channels_first, shape=(shape[1], self.group_count * batch, *sizes))
+        swap = (1, 0, *range(2, swept.rank))
+        op = self.replace(direction="forward", mode="cross_correlation", strides=self.dilations, dilations=self.strides)
+        gradient = _cropped(b, transpose(b, b.apply(op, images, transpose(b, result, axes=swap)), axes=swap), shape)
+        if self.mode == "cross_correlation":
+            return gradient
+        steps = (1, 1) + (-1,) * len(sizes)
+        flip = Slice(input_window_offsets=(0,) * len(shape), input_window_sizes=shape, input_window_strides=steps)
+        return b.apply(flip, gradient)
+
+
+def _cropped(b: Builder, x: Value, shape: Shape) -> Value:
+    for axis, size in enumerate(shape):
+        x = narrow(b, x, axis, 0, size)
+    return x
+
+
+def _gather(x: Array, grouped: Array, window: Window, sizes: Ints) -> Array:
+    """Multiplies the filter by the input's patches, a band of rows at a time."""
+    batch, groups, count = x.shape[0], grouped.shape[0], len(sizes)
+    spatial = tuple(range(2, x.ndim))
+    patches = sliding_window_view(window.pad(np, x), hints(window.spans), spatial)  # type: ignore[call-overload]
+    patches = patches[..., *(slice(None, None, step) for step in window.strides + window.dilations)]
+    patches = np.moveaxis(patches, spatial, range(-count, 0))
+    matrix = grouped.reshape(*grouped.shape[:2], -1)
+    y = np.empty((batch, groups * grouped.shape[1], *sizes), x.dtype)
+    rows = max(1, _PATCH_ELEMENTS * sizes[0] // max(patches.size, 1))
+    for top in range(0, sizes[0], rows):
+        band = (..., slice(top, top + rows), *(slice(None),) * (count - 1))
+        columns = np.ascontiguousarray(patches[band]).reshape(batch, groups, matrix.shape[2], prod(y[band].shape[2:]))
+        y[band] = (matrix @ columns).reshape(y[band].shape)
+    return y
+
+
+def _scatter(x: Array, grouped: Array, window: Window, sizes: Ints) -> Array:
+    columns = x.reshape(x.shape[0], *grouped.shape[:2], -1)
+    taps = grouped.reshape(*grouped.shape[:3], -1).transpose(3, 0, 2, 1).copy()
+    return window.scatter(np, ((tap @ columns).reshape(x.shape[0], -1, *x.shape[2:]) for tap in taps), sizes)
 
 
 @layer
@@ -110,24 +155,63 @@ def conv(
     groups: int = 1,
     filter: Parameter = True,
     bias: Parameter = True,
+    gain: float = 1.0,
 ) -> Value:
-    """PyTorch's Conv1d, Conv2d or Conv3d, by the input's rank. Its weights are `weight` and `bias`."""
-    expect(3 <= x.rank <= 5, f"conv takes [batch, channels] and 1 to 3 more axes, not {list(x.shape)}")
-    expect_positive(channels=channels, groups=groups)
-    expect(equal(x.shape[1] % groups, 0), f"{x.shape[1]} input channels do not divide into {groups} groups")
-    given = {"kernel": kernel, "stride": stride, "dilation": dilation}
-    window, strides, dilations = (per_axis(name, values, x.rank - 2) for name, values in given.items())
-    start, end = resolve_padding(padding, x.shape[2:], window, strides, dilations)
-    shape = (channels, int(x.shape[1]) // groups, *window)
-    initial = Initial(spread=prod(shape[1:]) ** -0.5)
-    return b.op(
-        "convolution",
-        x,
-        b.parameter(filter, "weight", x.dtype, shape, initial),
-        None if bias is False else b.parameter(bias, "bias", x.dtype, (channels,), initial),
-        strides=strides,
-        dilations=dilations,
-        start_padding=start,
-        end_padding=end,
-        group_count=groups,
+    """PyTorch's Conv1d, Conv2d or Conv3d, by the input's rank. Its weights are `weight` and `bias`.
+
+    `gain` widens the range of a seeded filter: 2.45 is He's initialisation. It leaves loaded weights alone.
+    """
+    window = Window.of_layer(x, kernel, stride, dilation, padding)
+    shape = (channels, _per_group(x, channels, groups)[0], *window.size)
+    weights = _weights(b, x, shape, channels, filter, bias, gain)
+    return b.op("convolution", x, *weights, group_count=groups, **window.placement)
+
+
+@layer
+def conv_transpose(
+    b: Builder,
+    x: Value,
+    *,
+    channels: int,
+    kernel: Ints,
+    stride: Ints = (1,),
+    padding: Padding = (0,),
+    output_padding: Ints = (0,),
+    dilation: Ints = (1,),
+    groups: int = 1,
+    filter: Parameter = True,
+    bias: Parameter = True,
+    gain: float = 1.0,
+) -> Value:
+    """PyTorch's ConvTranspose1d, 2d or 3d, with `conv`'s fields. "same" padding multiplies the size by the stride."""
+    window = Window.of_layer(x, kernel, stride, dilation, "valid" if padding == "same" else padding)
+    extra = per_axis("output_padding", output_padding, x.rank - 2)
+    if padding == "same":
+        totals = [span + more - step for span, more, step in zip(window.spans, extra, window.strides)]
+        expect(min(totals) >= 0, '"same" padding needs a kernel that spans the stride')
+        window = window._replace(
+            start_padding=tuple(total // 2 for total in totals),
+            end_padding=tuple(total - total // 2 for total in totals),
+        )
+    shape = (x.shape[1], _per_group(x, channels, groups)[1], *window.size)
+    weights = _weights(b, x, shape, channels, filter, bias, gain)
+    fields = {"group_count": groups, "direction": "backward", "output_padding": extra}
+    return b.op("convolution", x, *weights, **fields, **window.placement)
+
+
+def _per_group(x: Value, channels: int, groups: int) -> tuple[int, int]:
+    """The input and output channels of each group."""
+    expect_positive(channels=channels, groups=groups, input_channels=x.shape[1])
+    for count, side in ((int(x.shape[1]), "input"), (channels, "output")):
+        expect(count % groups == 0, f"{count} {side} channels do not divide into {groups} groups")
+    return int(x.shape[1]) // groups, channels // groups
+
+
+def _weights(
+    b: Builder, x: Value, shape: Shape, channels: int, filter: Parameter, bias: Parameter, gain: float
+) -> tuple[Value, Value | None]:
+    spread = int(product(shape[1:])) ** -0.5
+    return (
+        b.parameter(filter, "weight", x.dtype, shape, Initial(spread=gain * spread)),
+        None if bias is False else b.parameter(bias, "bias", x.dtype, (channels,), Initial(spread=spread)),
     )

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from dmlc.builder import Builder, Initial, layer
 from dmlc.dims import Shape, Size, equal, product, same_shape
-from dmlc.graph import Value
+from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
+from dmlc.ops.activations import before_activation
 from dmlc.ops.fields import Parameter, expect, expect_positive, expect_same_dtype, expect_same_shape
 from dmlc.ops.views import broadcast, common_shape, reshape, squeeze, unsqueeze
 from dmlc.tensor import TensorType
@@ -57,6 +58,29 @@ class Gemm(Op):
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Size:
         return product(outputs[0].shape) * _matrix(inputs[0], self.trans_a)[1]
 
+    def decompose(self, b: Builder, node: Node) -> Value | None:
+        """DirectML takes two batch axes at most."""
+        shape = node.output.shape
+        if len(shape) <= 4:
+            return None
+        inputs = [x and reshape(b, x, shape=(product(shape[:-3]), *x.shape[-3:])) for x in node.inputs]
+        return reshape(b, b.apply(self, *inputs), shape=shape)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        grad = before_activation(b, node, grads[0])
+        left, right = node.operands[:2]
+
+        def times(x: Value, transpose_x: bool, y: Value, transpose_y: bool) -> Value:
+            forms: tuple[Transform, ...] = ("none", "transpose")
+            return b.apply(Gemm(trans_a=forms[transpose_x], trans_b=forms[transpose_y], alpha=self.alpha), x, y)
+
+        ta, tb = self.trans_a != "none", self.trans_b != "none"
+        return [
+            times(right, tb, grad, True) if ta else times(grad, False, right, not tb),
+            times(grad, True, left, ta) if tb else times(left, not ta, grad, False),
+            node.inputs[2] and (grad if self.beta == 1 else b.op("affine", grad, alpha=self.beta)),
+        ]
+
 
 def _matrix(x: TensorType, transform: Transform) -> Shape:
     return x.shape[-2:] if transform == "none" else x.shape[-2:][::-1]
@@ -83,11 +107,15 @@ def linear(b: Builder, x: Value, *, features: int, weight: Parameter = True, bia
     expect(x.rank, "linear does not take a scalar")
     expect_positive(features=features, inputs=x.shape[-1])
     initial = Initial(spread=int(x.shape[-1]) ** -0.5)
-    y = b.op(
-        "gemm",
-        reshape(b, x, shape=(-1, x.shape[-1])),
+    return project(
+        b,
+        x,
         b.parameter(weight, "weight", x.dtype, (features, x.shape[-1]), initial),
         None if bias is False else b.parameter(bias, "bias", x.dtype, (features,), initial),
-        trans_b="transpose",
     )
-    return reshape(b, y, shape=(*x.shape[:-1], features))
+
+
+def project(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
+    """x @ weight.T + bias over the last axis, as one tall product."""
+    rows = reshape(b, x, shape=(product(x.shape[:-1]), x.shape[-1]))
+    return reshape(b, b.op("gemm", rows, weight, bias, trans_b="transpose"), shape=(*x.shape[:-1], weight.shape[0]))

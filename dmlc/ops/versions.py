@@ -27,7 +27,7 @@ def choose_version(node: Node, used: Container[Value], level: str, allowed: Coll
             refusal = Unsupported(f"this target has no {version}")
         elif desc := _describe(node, version, used):
             try:
-                choice = Choice(desc, required_level(desc))
+                choice = Choice(desc, max(required_level(desc), node.op.least_level(version, node)))
             except Unsupported as reason:
                 refusal = reason
                 continue
@@ -53,4 +53,4 @@ def _describe(node: Node, version: str, used: Container[Value]) -> OperatorDesc 
         TensorDesc.packed(value.type) if value in used or not field.optional else None
         for value, field in zip(node.outputs, output_fields)
     )
-    return OperatorDesc(version, inputs, outputs, attributes)
+    return OperatorDesc(version, inputs, outputs + (None,) * (len(output_fields) - len(outputs)), attributes)
