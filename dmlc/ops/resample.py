@@ -1,31 +1,38 @@
-"""Resampling."""
+"""Resampling and its gradient."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from math import gcd
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from dmlc.builder import Builder, layer
-from dmlc.dims import Shape
+from dmlc.dims import Shape, Size, equal, hints, product
 from dmlc.dml.desc import OperatorDesc
+from dmlc.errors import Unsupported
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.fields import Floats, Ints, expect, expect_positive, per_axis
+from dmlc.ops.views import reshape
 from dmlc.tensor import TensorType
 
 Interpolation = Literal["nearest_neighbor", "linear"]
 
+_MAX_RANK = 4
 
-class Resample(Op):
-    """Samples each axis at (output index - output offset) / scale - input offset, clamped to the edges.
 
-    Nearest-neighbour sampling rounds that up if `rounding_direction` is increasing, and otherwise down.
-    """
+class _Axis(NamedTuple):
+    size: Size
+    scale: float
+    input_offset: float
+    output_offset: float
 
-    name = "resample"
-    dml = ("UPSAMPLE_2D", "RESAMPLE", "RESAMPLE1", "RESAMPLE2")
+
+class Sampling(Op):
+    """Where each element of a resampled tensor comes from."""
+
     output_shape: Shape
     scales: Floats
     input_pixel_offsets: Floats
@@ -50,15 +57,103 @@ class Resample(Op):
         expect(all(scale > 0 for scale in self.scales), "scales must be positive")
         return TensorType(x.dtype, self.output_shape)
 
-    def coordinates(self, axis: int, input_size: int) -> np.ndarray:
-        """Where each output index along `axis` samples the input."""
-        shifted = np.arange(int(self.output_shape[axis])) - self.output_pixel_offsets[axis]
-        at = np.clip(shifted / self.scales[axis] - self.input_pixel_offsets[axis], 0, input_size - 1)
-        if self.interpolation_mode == "linear":
-            return at
-        return np.ceil(at) if self.rounding_direction == "increasing" else np.floor(at)
+    @property
+    def _axes(self) -> list[_Axis]:
+        return list(map(_Axis, self.output_shape, self.scales, self.input_pixel_offsets, self.output_pixel_offsets))
+
+    def _with_axes(self, axes: Sequence[_Axis]) -> Self:
+        names = "output_shape", "scales", "input_pixel_offsets", "output_pixel_offsets"
+        return self.replace(**dict(zip(names, zip(*axes))))
+
+    def _centred_axis(self, size: Size, scale: float) -> _Axis:
+        rounds_up = self.rounding_direction == "increasing"
+        return _Axis(size, scale, 0.5 + _rounding_shift(self.interpolation_mode) * (1 if rounds_up else -1), -0.5)
+
+    def _unclamped(self, axis: _Axis, count: int) -> np.ndarray:
+        """The desc holds float32. An index is worked out in it too, since that decides where a tie falls."""
+        scale, input_offset, output_offset = np.array(axis[1:], np.float32)
+        linear = self.interpolation_mode == "linear"
+        at = (np.arange(count, dtype=np.float64 if linear else np.float32) - output_offset) / scale - input_offset
+        return at if linear else np.ceil(at) if self.rounding_direction == "increasing" else np.floor(at)
+
+    def coordinates(self, axis: int, input_size: int, count: int | None = None) -> np.ndarray:
+        """Where each of the `count` resampled elements along `axis` lies in the original."""
+        return np.clip(self._unclamped(self._axes[axis], count or int(self.output_shape[axis])), 0, input_size - 1)
+
+    def describe(self, version: str, node: Node) -> Mapping[str, Any] | None:
+        if version in ("RESAMPLE1", "RESAMPLE_GRAD"):
+            offsets = tuple(offset - _rounding_shift(self.interpolation_mode) for offset in self.input_pixel_offsets)
+            return self.struct_attributes(version, input_pixel_offsets=offsets)
+        return self.struct_attributes(version)
+
+    @classmethod
+    def from_desc(cls, desc: OperatorDesc, **given: Any) -> Self:
+        if "RoundingDirection" not in desc.attributes:
+            shift = _rounding_shift(desc.attributes["InterpolationMode"])
+            given["input_pixel_offsets"] = [offset + shift for offset in desc.attributes["InputPixelOffsets"]]
+        return super().from_desc(desc, **given)
+
+    def decompose(self, b: Builder, node: Node) -> Value | None:
+        x = node.operands[0]
+        if x.rank > _MAX_RANK:
+            return self._axis_by_axis(b, x)
+        if x.rank < _MAX_RANK:
+            op = self._with_axes([self._centred_axis(1, 1.0)] * (_MAX_RANK - x.rank) + self._axes)
+            y = b.apply(op, reshape(b, x, shape=(1,) * (_MAX_RANK - x.rank) + x.shape))
+            return reshape(b, y, shape=self.output_shape)
+        plain = self._in_oldest_terms(x.shape if isinstance(self, ResampleGrad) else self.output_shape)
+        return b.apply(plain, x) if plain and plain != self else None
+
+    def _axis_by_axis(self, b: Builder, x: Value) -> Value:
+        for index, axis in enumerate(self._axes):
+            before, size, after = x.shape[:index], x.shape[index], x.shape[index + 1 :]
+            if (size, axis.scale) != (axis.size, 1) or self._unclamped(axis, 1)[0] != 0:
+                outer, inner = (self._centred_axis(product(sizes), 1.0) for sizes in (before, after))
+                lines = reshape(b, x, shape=(1, outer.size, size, inner.size))
+                y = b.apply(self._with_axes([self._centred_axis(1, 1.0), outer, axis, inner]), lines)
+                x = reshape(b, y, shape=(*before, axis.size, *after))
+        return x
+
+    def _in_oldest_terms(self, resampled: Shape) -> Self | None:
+        """The same samples by rounding up, and from centred offsets along each axis where those give them."""
+        rounding_up = self.replace(rounding_direction="increasing")
+        axes = []
+        for axis, size in zip(self._axes, resampled):
+            # The pattern repeats with the scale's numerator, so a round scale leaves the size free.
+            period = float(np.float32(axis.scale)).as_integer_ratio()[0]
+            count = period if period <= 1024 else int(size)
+            wanted = self._unclamped(axis, count)
+            exact = (np.arange(count) - axis.output_offset) / axis.scale - axis.input_offset
+            # Moves the coordinates so that those that give each index lie midway below it.
+            midway = float((exact - wanted).max() + (exact - wanted).min() + 1) / 2
+            moved = axis._replace(input_offset=axis.input_offset + midway)
+            candidates = rounding_up._centred_axis(axis.size, axis.scale), axis, moved
+            alike = [one for one in candidates if np.array_equal(rounding_up._unclamped(one, count), wanted)]
+            if not alike:
+                return None
+            axes.append(alike[0])
+        return rounding_up._with_axes(axes)
+
+
+class Resample(Sampling):
+    """Samples each axis at (output index - output offset) / scale - input offset, clamped to the edges.
+
+    Nearest-neighbour sampling rounds that up if `rounding_direction` is increasing, and otherwise down.
+    """
+
+    name = "resample"
+    dml = ("UPSAMPLE_2D", "RESAMPLE", "RESAMPLE1", "RESAMPLE2", "RESAMPLE3")
+    antialiased: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.antialiased and self.interpolation_mode == "linear" and min(self.scales) < 1:
+            raise Unsupported("DirectML does not document the filter of an antialiased resampling")
+        return super().infer(x)
 
     def compute(self, xp: Namespace, x: Array) -> Array:
+        is_integer = not xp.isdtype(x.dtype, "real floating")
+        if is_integer and self.interpolation_mode == "linear":
+            return xp.round(self.compute(xp, xp.astype(x, xp.float32)))
         for axis in reversed(range(x.ndim)):
             at = self.coordinates(axis, x.shape[axis])
             if np.array_equal(at, np.arange(x.shape[axis])):
@@ -89,10 +184,7 @@ class Resample(Op):
         if version == "RESAMPLE":
             is_centred = self == self.centred(self.output_shape, self.scales, mode)
             return {"InterpolationMode": mode, "Scales": self.scales} if is_centred else None
-        if version == "RESAMPLE1":
-            offsets = tuple(offset - _rounding_shift(mode) for offset in self.input_pixel_offsets)
-            return self.struct_attributes(version, input_pixel_offsets=offsets)
-        return self.struct_attributes(version)
+        return super().describe(version, node)
 
     @classmethod
     def from_desc(cls, desc: OperatorDesc, **given: Any) -> Self:
@@ -103,9 +195,34 @@ class Resample(Op):
             return cls.centred(shape, (1,) * (len(shape) - 2) + attributes["ScaleSize"][::-1], mode)
         if desc.type == "RESAMPLE":
             return cls.centred(shape, attributes["Scales"], mode)
-        if desc.type == "RESAMPLE1":
-            given["input_pixel_offsets"] = [o + _rounding_shift(mode) for o in attributes["InputPixelOffsets"]]
-        return super().from_desc(desc, **given)
+        return super().from_desc(desc)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        fields = {name: vars(self)[name] for name in Sampling.defaults} | {"output_shape": node.operands[0].shape}
+        return [b.apply(ResampleGrad(**fields), grads[0])]
+
+
+class ResampleGrad(Sampling):
+    """The gradient of resample's input, whose shape is `output_shape`."""
+
+    name = "resample_grad"
+    dml = ("RESAMPLE_GRAD", "RESAMPLE_GRAD1")
+    numpy_only = True
+
+    def compute(self, xp: Namespace, grad: Array) -> Array:
+        for axis, size in enumerate(map(int, self.output_shape)):
+            at = self.coordinates(axis, size, grad.shape[axis])
+            if np.array_equal(at, np.arange(size)):
+                continue
+            lines = np.moveaxis(grad, axis, 0)
+            share = (at % 1).astype(grad.dtype).reshape(-1, *(1,) * (grad.ndim - 1))
+            total = np.zeros((size, *lines.shape[1:]), grad.dtype)
+            # The indices never decrease, so those that are equal form runs.
+            for indices, weight in [(np.floor(at), 1 - share), (np.ceil(at), share)][: 1 + bool(share.any())]:
+                targets, starts = np.unique(indices.astype(np.int64), return_index=True)
+                total[targets] += np.add.reduceat(lines * weight, starts)
+            grad = np.moveaxis(total, 0, axis)
+        return grad
 
 
 def _rounding_shift(mode: Interpolation) -> float:
@@ -121,3 +238,39 @@ def upsample(b: Builder, x: Value, *, factor: Ints, mode: Literal["nearest", "li
     expect_positive(factor=factors[2:])
     shape = tuple(size * times for size, times in zip(x.shape, factors))
     return b.apply(Resample.centred(shape, factors, "linear" if mode == "linear" else "nearest_neighbor"), x)
+
+
+@layer
+def resize(
+    b: Builder,
+    x: Value,
+    *,
+    size: Shape,
+    mode: Literal["nearest", "nearest_exact", "linear"] = "nearest",
+    align_corners: bool = False,
+) -> Value:
+    """PyTorch's interpolate: brings the axes after the channels to `size`."""
+    expect(x.rank >= 3, f"resize needs a batch, channels and spatial axes, not {list(x.shape)}")
+    expect(mode == "linear" or not align_corners, "only linear resizing can align corners")
+    shape = (*x.shape[:2], *per_axis("size", size, x.rank - 2))
+    expect_positive(size=shape[2:], input=x.shape[2:])
+    op = Resample.centred(shape, (1,) * x.rank, "linear" if mode == "linear" else "nearest_neighbor")
+    axes = [_resized(axis, old, mode, align_corners) for axis, old in zip(op._axes, x.shape)]
+    return b.apply(op._with_axes(axes), x)
+
+
+def _resized(centred: _Axis, old: Size, mode: str, align_corners: bool) -> _Axis:
+    new = centred.size
+    if old == new:
+        return centred
+    if align_corners:
+        return _Axis(new, (int(new) - 1 or 1) / (int(old) - 1 or 1), 0.0, 0.0)
+    # Only the ratio is fixed, so sizes that grow together stay free.
+    old_hint, new_hint = hints((old, new))
+    source, target = (size // gcd(old_hint, new_hint) for size in (old_hint, new_hint))
+    equal(old * target, new * source)
+    axis = centred._replace(scale=target / source)
+    if mode == "linear" or source == 1:
+        return axis
+    # PyTorch rounds down. Moved by half their spacing, no coordinate is a whole number that rounding error could tip.
+    return axis._replace(output_offset=-0.5 / source if mode == "nearest" else -0.5 - 0.25 / source)
