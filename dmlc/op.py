@@ -42,6 +42,8 @@ class Op:
     numpy_only: ClassVar[bool] = False
     # Set for a call to Python, which gets a partition of its own.
     runs_on_host: ClassVar[bool] = False
+    # What DirectML leaves undefined and what dmlc does about it, for the reference page.
+    undefined: ClassVar[str] = ""
     defaults: ClassVar[dict[str, Any]] = {}
 
     # The output's type, or a tuple with every output's, from the inputs' types (None where absent).

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
+from dmlc.builder import Builder, layer
 from dmlc.dims import equal
+from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.fields import expect, expect_positive
 from dmlc.tensor import TensorType
@@ -17,6 +20,10 @@ class _Blocks(Op):
     def _check(self, x: TensorType) -> None:
         expect(x.rank == 4, f"{self.name} needs [batch, channels, height, width], not {list(x.shape)}")
         expect_positive(block_size=self.block_size)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        inverse = SpaceToDepth if isinstance(self, DepthToSpace) else DepthToSpace
+        return [b.apply(inverse(**vars(self)), grads[0])]
 
 
 class DepthToSpace(_Blocks):
@@ -57,3 +64,10 @@ class SpaceToDepth(_Blocks):
         blocks = xp.reshape(x, (batch, channels, height // k, k, width // k, k))
         axes = (0, 3, 5, 1, 2, 4) if self.order == "depth_column_row" else (0, 1, 3, 5, 2, 4)
         return xp.reshape(xp.permute_dims(blocks, axes), (batch, -1, height // k, width // k))
+
+
+@layer
+def pixel_shuffle(b: Builder, x: Value, *, factor: int) -> Value:
+    """PyTorch's PixelShuffle: `factor` times the height and width, from `factor` squared times the channels."""
+    expect_positive(factor=factor)
+    return b.apply(DepthToSpace(block_size=factor, order="column_row_depth"), x)

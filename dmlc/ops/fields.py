@@ -9,9 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
-from dmlc.dims import same_shape
+import numpy as np
+
+from dmlc.builder import Builder
+from dmlc.dims import Expr, Shape, Size, same_shape
 from dmlc.errors import Error
-from dmlc.tensor import TensorType
+from dmlc.graph import Value
+from dmlc.op import Op
+from dmlc.tensor import DType, TensorType, normalize_axis
 
 # In a spec, one number stands for a tuple of one.
 Ints: TypeAlias = tuple[int, ...]
@@ -54,3 +59,49 @@ def expect_same_shape(*tensors: TensorType | None) -> None:
     for shape in others:
         if not same_shape(first, shape):
             raise Error(f"the shapes {list(first)} and {list(shape)} must be the same")
+
+
+def expect_integers(what: str, tensor: TensorType) -> None:
+    expect(not tensor.dtype.is_float, f"{what} must be integers, not {tensor.dtype}")
+
+
+def expect_per_axis(rank: int, **fields: Sequence[Any]) -> None:
+    for name, values in fields.items():
+        expect(len(values) == rank, f"{name} needs {rank} values, one for each axis, and has {len(values)}")
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    least = 0 if dtype.value.startswith("u") else -(1 << dtype.bits - 1)
+    return least, least + (1 << dtype.bits) - 1
+
+
+def scalar(number: Any, dtype: DType) -> Any:
+    """The number as a DML_SCALAR_UNION of that dtype holds it."""
+    if isinstance(number, Expr):
+        return number
+    if dtype.is_float:
+        return float(number)
+    least, most = integer_range(dtype)
+    expect(least <= number <= most and number == int(number), f"{number} is not a value of {dtype}")
+    return int(number)
+
+
+def fits_float32(number: Any) -> bool:
+    """Whether a FLOAT field holds the number exactly."""
+    with np.errstate(over="ignore"):
+        return not isinstance(number, Expr) and float(np.float32(number)) == number
+
+
+def resized(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class AlongAxis(Op):
+    """Works along one axis of its first input. A spec may count it from the end."""
+
+    axis: int = -1
+
+    @classmethod
+    def build(cls, b: Builder, *inputs: Any, **fields: Any) -> Value | tuple[Value, ...]:
+        fields["axis"] = normalize_axis(fields.get("axis", cls.defaults["axis"]), inputs[0].rank)
+        return b.apply_all(cls(**fields), *inputs)

@@ -1,60 +1,36 @@
-"""Slicing, joining and padding."""
+"""Joining, tiling and padding."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, Literal
 
 import numpy as np
 
 from dmlc.builder import Builder, layer
-from dmlc.dims import Shape, Size, ceil_div, hint, same_shape
-from dmlc.dml.desc import OperatorDesc
+from dmlc.dims import Shape, Size, same_shape
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
-from dmlc.ops.fields import Ints, Number, expect, expect_same_dtype
-from dmlc.tensor import TensorType, normalize_axis
+from dmlc.ops.fields import (
+    Ints,
+    Number,
+    expect,
+    expect_per_axis,
+    expect_same_dtype,
+    fits_float32,
+    per_axis,
+    resized,
+    scalar,
+)
+from dmlc.ops.indexing import sum_by_index
+from dmlc.ops.slicing import Slice, narrow, split
+from dmlc.ops.views import broadcast, filled, reshape, with_rank
+from dmlc.tensor import DType, TensorType, normalize_axes, normalize_axis
 
+__all__ = ["Join", "Padding", "Slice", "Tile", "join", "narrow", "pad"]
 
-class Slice(Op):
-    """Steps through a window of the input. A negative stride starts at the window's end."""
-
-    name = "slice_window"
-    dml = ("SLICE", "SLICE1")
-    input_window_offsets: Shape
-    input_window_sizes: Shape
-    input_window_strides: Ints
-
-    def _windows(self) -> list[tuple[Size, Size, int]]:
-        return list(zip(self.input_window_offsets, self.input_window_sizes, self.input_window_strides))
-
-    def infer(self, x: TensorType) -> TensorType:
-        expect(all(len(values) == x.rank for values in vars(self).values()), f"each list needs {x.rank} values")
-        for (offset, size, stride), limit in zip(self._windows(), x.shape):
-            expect(stride, "a slice's stride cannot be 0")
-            inside = offset >= 0 and size >= 0 and offset + size <= limit
-            expect(inside, f"a window of {size} at {offset} does not fit a size of {limit}")
-        return TensorType(x.dtype, tuple(ceil_div(size, abs(stride)) for _, size, stride in self._windows()))
-
-    def compute(self, xp: Namespace, x: Array) -> Array:
-        x = x[tuple(slice(offset, offset + size) for offset, size, _ in self._windows())]
-        if backward := tuple(axis for axis, stride in enumerate(self.input_window_strides) if stride < 0):
-            x = xp.flip(x, axis=backward)
-        return x[tuple(slice(None, None, abs(stride)) for stride in self.input_window_strides)]
-
-    def describe(self, version: str, node: Node) -> Mapping[str, Any] | None:
-        if version == "SLICE1":
-            return self.struct_attributes(version)
-        old = {"Offsets": self.input_window_offsets, "Sizes": node.output.shape, "Strides": self.input_window_strides}
-        return old if min(self.input_window_strides) > 0 else None
-
-    @classmethod
-    def from_desc(cls, desc: OperatorDesc, **given: Any) -> Self:
-        if desc.type == "SLICE1":
-            return super().from_desc(desc)
-        offsets, sizes, strides = (desc.attributes[name] for name in ("Offsets", "Sizes", "Strides"))
-        extents = tuple((size - 1) * stride + 1 for size, stride in zip(sizes, strides))
-        return cls(input_window_offsets=offsets, input_window_sizes=extents, input_window_strides=strides)
+PaddingMode = Literal["constant", "edge", "reflection", "symmetric", "wrap"]
 
 
 class Join(Op):
@@ -66,14 +42,52 @@ class Join(Op):
         expect_same_dtype(*inputs)
         first, axis = inputs[0].shape, self.axis
         for shape in (x.shape for x in inputs):
-            fits = len(shape) == len(first) and same_shape(
-                shape[:axis] + shape[axis + 1 :], first[:axis] + first[axis + 1 :]
-            )
+            fits = len(shape) == len(first) and same_shape(resized(shape, axis, 1), resized(first, axis, 1))
             expect(fits, f"cannot join {list(first)} and {list(shape)} along axis {axis}")
-        return TensorType(inputs[0].dtype, (*first[:axis], sum(x.shape[axis] for x in inputs), *first[axis + 1 :]))
+        return TensorType(inputs[0].dtype, resized(first, axis, sum(x.shape[axis] for x in inputs)))
 
     def compute(self, xp: Namespace, *inputs: Array) -> Array:
         return xp.concat(inputs, axis=self.axis)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        return split(b, grads[0], axis=self.axis, sizes=tuple(x.shape[self.axis] for x in node.operands))
+
+
+class Tile(Op):
+    """Repeats the whole input along each axis, as NumPy's tile."""
+
+    name = "tile"
+    dml = ("TILE",)
+    repeats: Shape
+
+    @classmethod
+    def build(cls, b: Builder, *inputs: Any, **fields: Any) -> Value:
+        x, repeats = with_rank(b, inputs[0], len(fields["repeats"])), tuple(fields["repeats"])
+        if all(count == 1 for count in repeats):
+            return x
+        return b.apply(cls(repeats=(1,) * (x.rank - len(repeats)) + repeats), x)
+
+    def infer(self, x: TensorType) -> TensorType:
+        expect_per_axis(x.rank, repeats=self.repeats)
+        expect(all(count >= 0 for count in self.repeats), "repeats cannot be negative")
+        return TensorType(x.dtype, tuple(size * count for size, count in zip(x.shape, self.repeats)))
+
+    def compute(self, xp: Namespace, x: Array) -> Array:
+        return xp.tile(x, self.repeats)
+
+    def decompose(self, b: Builder, node: Node) -> Value:
+        x = node.operands[0]
+        spread = reshape(b, x, shape=tuple(chain.from_iterable((1, size) for size in x.shape)))
+        copies = broadcast(b, spread, shape=tuple(chain.from_iterable(zip(self.repeats, x.shape))))
+        return reshape(b, copies, shape=node.output.shape)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        total = grads[0]
+        for axis, (count, size) in enumerate(zip(self.repeats, node.operands[0].shape)):
+            if count != 1:
+                copies = reshape(b, total, shape=(*total.shape[:axis], count, size, *total.shape[axis + 1 :]))
+                total = b.op("reduce", copies, function="sum", axes=(axis,), keep_dims=False)
+        return [total]
 
 
 class Padding(Op):
@@ -81,43 +95,126 @@ class Padding(Op):
 
     name = "padding"
     dml = ("PADDING", "PADDING1")
-    numpy_only = True
     start_padding: Shape
     end_padding: Shape
-    padding_mode: Literal["constant", "edge", "reflection", "symmetric", "wrap"] = "constant"
+    padding_mode: PaddingMode = "constant"
     padding_value: Number = 0
 
+    def _padded_axes(self) -> list[tuple[int, Size, Size]]:
+        amounts = enumerate(zip(self.start_padding, self.end_padding))
+        return [(axis, start, end) for axis, (start, end) in amounts if (start, end) != (0, 0)]
+
     def infer(self, x: TensorType) -> TensorType:
-        expect(len(self.start_padding) == len(self.end_padding) == x.rank, f"each list needs {x.rank} values")
+        expect_per_axis(x.rank, start_padding=self.start_padding, end_padding=self.end_padding)
         expect(all(amount >= 0 for amount in self.start_padding + self.end_padding), "padding cannot be negative")
+        has_source = self.padding_mode == "constant" or all(x.shape[axis] != 0 for axis, _, _ in self._padded_axes())
+        expect(has_source, f"an empty axis has nothing for {self.padding_mode} padding to repeat")
+        scalar(self.padding_value, x.dtype)
         return TensorType(x.dtype, tuple(map(sum, zip(x.shape, self.start_padding, self.end_padding))))
 
     def compute(self, xp: Namespace, x: Array) -> Array:
-        amounts = [(hint(start), hint(end)) for start, end in zip(self.start_padding, self.end_padding)]
         if self.padding_mode == "constant":
-            return np.pad(x, amounts, constant_values=self.padding_value)
-        return np.pad(x, amounts, "reflect" if self.padding_mode == "reflection" else self.padding_mode)
+            shape = tuple(map(sum, zip(x.shape, self.start_padding, self.end_padding)))
+            y = xp.full(shape, self.padding_value, dtype=x.dtype, device=x.device)
+            y[tuple(slice(start, start + size) for start, size in zip(self.start_padding, x.shape))] = x
+            return y
+        for axis, start, end in self._padded_axes():
+            positions = xp.arange(-start, x.shape[axis] + end, device=x.device)
+            x = xp.take(x, self._sources(xp, positions, x.shape[axis]), axis=axis)
+        return x
+
+    def _sources(self, xp: Namespace, positions: Array, size: int) -> Array:
+        if self.padding_mode == "edge" or size == 1:
+            return xp.clip(positions, 0, size - 1)
+        if self.padding_mode == "wrap":
+            return positions % size
+        repeats_edge = int(self.padding_mode == "symmetric")
+        period = 2 * (size - 1 + repeats_edge)
+        return xp.minimum(positions % period, period - repeats_edge - positions % period)
+
+    def _source_indices(self, b: Builder, size: Size, start: Size, end: Size) -> Value:
+        return b.constant(self._sources(np, np.arange(-int(start), int(size + end)), int(size)), DType.INT32)
 
     def describe(self, version: str, node: Node) -> Mapping[str, Any] | None:
-        return self.struct_attributes(version, padding_value_data_type=node.output.dtype)
+        dtype = node.output.dtype
+        value = scalar(self.padding_value, dtype)
+        if version == "PADDING1":
+            return self.struct_attributes(version, padding_value=value, padding_value_data_type=dtype)
+        exact = dtype in (DType.FLOAT32, DType.FLOAT16) or fits_float32(value)
+        return self.struct_attributes(version, padding_value=float(value)) if exact else None
+
+    def decompose(self, b: Builder, node: Node) -> Value:
+        x = node.operands[0]
+        for axis, start, end in self._padded_axes():
+            size = x.shape[axis]
+            if self.padding_mode == "constant":
+                before, after = (TensorType(x.dtype, resized(x.shape, axis, n)) for n in (start, end))
+                x = join(b, filled(b, self.padding_value, before), x, filled(b, self.padding_value, after), axis=axis)
+            elif self.padding_mode == "wrap" and start <= size and end <= size:
+                x = join(b, narrow(b, x, axis, size - start, start), x, narrow(b, x, axis, 0, end), axis=axis)
+            else:
+                x = b.op("gather", x, self._source_indices(b, size, start, end), axis=axis)
+        return x
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        total, shape = grads[0], node.operands[0].shape
+        if self.padding_mode == "constant":
+            return [
+                b.op(
+                    "slice_window",
+                    total,
+                    input_window_offsets=self.start_padding,
+                    input_window_sizes=shape,
+                    input_window_strides=(1,) * len(shape),
+                )
+            ]
+        for axis, start, end in self._padded_axes():
+            # Only the borders need sorting back to where they came from.
+            size = shape[axis]
+            sources = self._source_indices(b, size, start, end)
+            borders = [
+                join(b, narrow(b, x, at, 0, start), narrow(b, x, at, start + size, end), axis=at)
+                for x, at in ((total, axis), (sources, 0))
+            ]
+            total = b.op(
+                "add", narrow(b, total, axis, start, size), sum_by_index(b, borders[0], borders[1], axis, size)
+            )
+        return [total]
 
 
 @layer
 def join(b: Builder, *inputs: Value, axis: int = 1) -> Value:
     """Concatenates along `axis`."""
+    expect(inputs, "there is nothing to join")
     axis = normalize_axis(axis, inputs[0].rank)
     parts = [x for x in inputs if 0 not in x.shape[axis : axis + 1]] or inputs[:1]
     return parts[0] if len(parts) == 1 else b.apply(Join(axis=axis), *parts)
 
 
-def narrow(b: Builder, x: Value, axis: int, start: Size, size: Size) -> Value:
-    """`size` elements along `axis`, from `start` on."""
-    if start == 0 and size == x.shape[axis]:
+@layer
+def pad(
+    b: Builder,
+    x: Value,
+    *,
+    start: Shape = (0,),
+    end: Shape | None = None,
+    axes: Ints | None = None,
+    mode: PaddingMode = "constant",
+    value: Number = 0,
+) -> Value:
+    """Pads `axes`, by default those after batch and channels. `end` defaults to `start`; a negative amount crops."""
+    axes = normalize_axes(range(2 if x.rank > 2 else 0, x.rank) if axes is None else axes, x.rank)
+    starts: list[Size] = [0] * x.rank
+    ends = starts.copy()
+    for axis, before, after in zip(
+        axes, per_axis("start", start, len(axes)), per_axis("end", start if end is None else end, len(axes))
+    ):
+        starts[axis], ends[axis] = max(before, 0), max(after, 0)
+        kept = x.shape[axis] + min(before, 0) + min(after, 0)
+        expect(kept >= 0, f"cannot crop a size of {x.shape[axis]} to {kept}")
+        x = narrow(b, x, axis, -min(before, 0), kept)
+    if all(amount == 0 for amount in starts + ends):
         return x
-    offsets: list[Size] = [0] * x.rank
-    sizes = list(x.shape)
-    offsets[axis], sizes[axis] = start, size
-    window = Slice(
-        input_window_offsets=tuple(offsets), input_window_sizes=tuple(sizes), input_window_strides=(1,) * x.rank
+    return b.apply(
+        Padding(start_padding=tuple(starts), end_padding=tuple(ends), padding_mode=mode, padding_value=value), x
     )
-    return b.apply(window, x)

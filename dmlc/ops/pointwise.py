@@ -9,7 +9,7 @@ from dmlc.builder import Builder
 from dmlc.dml import schema
 from dmlc.graph import Node, Value
 from dmlc.op import REQUIRED, Array, Namespace, Op
-from dmlc.ops.fields import expect, expect_same_dtype, expect_same_shape
+from dmlc.ops.fields import expect_same_dtype, expect_same_shape, scalar
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.ops.views import broadcast, common_shape
 from dmlc.tensor import DType, TensorType
@@ -24,10 +24,7 @@ class Pointwise(Op):
     @classmethod
     def build(cls, b: Builder, *inputs: Any, **fields: Any) -> Value | tuple[Value, ...]:
         """Broadcasts the inputs. A plain number takes the dtype of the last input that is a value."""
-        dtypes = [x.dtype for x in inputs if isinstance(x, Value)] or [DType.FLOAT32]
-        for number in (x for x in inputs if isinstance(x, float)):
-            expect(dtypes[-1].is_float or number.is_integer(), f"{number} is not a value of {dtypes[-1]}")
-        values = [x if x is None or isinstance(x, Value) else b.constant(x, dtypes[-1]) for x in inputs]
+        values = as_values(b, inputs)
         shape = common_shape([x.shape for x in values if x])
         return b.apply_all(cls(**fields), *(x and broadcast(b, x, shape=shape) for x in values))
 
@@ -69,6 +66,22 @@ class Formula(Pointwise):
         return {name: value for name, value in vars(self).items() if name not in ("fused_activation", "scale_bias")}
 
 
+def as_values(b: Builder, inputs: Sequence[Any], dtype: DType | None = None) -> list[Any]:
+    """Numbers become constants: of `dtype`, or else like the last input that is a value."""
+    dtype = dtype or next((x.dtype for x in reversed(inputs) if isinstance(x, Value)), DType.FLOAT32)
+    numbers = [scalar(x, dtype) if isinstance(x, int | float) else x for x in inputs]
+    return [x if x is None or isinstance(x, Value) else b.constant(x, dtype) for x in numbers]
+
+
+def is_float(xp: Namespace, x: Array) -> bool:
+    return bool(xp.isdtype(x.dtype, "real floating"))
+
+
+def flat(f: Terms, g: Term, y: Term, *inputs: Term, **fields: Any) -> tuple[None, ...]:
+    """The derivative of a function that is constant almost everywhere."""
+    return (None,) * len(inputs)
+
+
 def scaled(op: Op, x: Any) -> Any:
     """An array or a Term after the operator's `scale_bias`, if it has one."""
     scale_bias = vars(op).get("scale_bias")
@@ -84,6 +97,7 @@ def define(
     *,
     decomposition: Callable[..., Any] | None = None,
     result_dtype: DType | None = None,
+    base: type[Formula] = Formula,
     **defaults: Any,
 ) -> type[Formula]:
     """An operator that computes `formula(xp, *inputs, **fields)`. Its fields are its last DirectML struct's.
@@ -103,4 +117,4 @@ def define(
         values[key] = None if field.optional else defaults.get(key, REQUIRED)
     rules = {"formula": formula, "derivative": derivative, "decomposition": decomposition}
     about = {"name": name, "dml": versions, "result_dtype": result_dtype, "__doc__": doc, "__module__": __name__}
-    return type(name, (Formula,), {"__annotations__": annotations} | about | rules | values)
+    return type(name, (base,), {"__annotations__": annotations} | about | rules | values)

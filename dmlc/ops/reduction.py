@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from dmlc.builder import Builder, layer
-from dmlc.graph import Value
+from dmlc.dims import product
+from dmlc.dml.desc import OperatorDesc
+from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
-from dmlc.ops.fields import Ints
-from dmlc.ops.views import reshape, squeeze
+from dmlc.ops.fields import Ints, integer_range
+from dmlc.ops.ordering import ArgMax, ArgMin
+from dmlc.ops.terms import Term, Terms
+from dmlc.ops.views import broadcast, filled, reshape, squeeze
 from dmlc.tensor import TensorType, normalize_axes
 
-Function = Literal["sum", "average", "max", "min", "multiply", "l1", "l2", "sum_square", "log_sum", "log_sum_exp"]
+Function = Literal[
+    "sum", "average", "max", "min", "multiply", "l1", "l2", "sum_square", "log_sum", "log_sum_exp", "argmax", "argmin"
+]
 
 
 def _log_sum_exp(xp: Namespace, x: Array, **over: object) -> Array:
@@ -35,6 +42,47 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
+_OF_NOTHING = {"multiply": 1, "average": math.nan, "min": math.inf} | dict.fromkeys(
+    ["max", "log_sum", "log_sum_exp"], -math.inf
+)
+
+
+def _shared_by_extremes(f: Terms, g: Term, y: Term, x: Term, axes: Ints) -> Term:
+    chosen = f.cast(f.equal(x, y), dtype=x.value.dtype)
+    return chosen * (g / f.reduce(chosen, function="sum", axes=axes))
+
+
+def _product_of_others(f: Terms, g: Term, y: Term, x: Term, axes: Ints) -> Term:
+    """y / x, with care for zeros: one zero takes the whole gradient, and two leave none."""
+    zero = f.equal(x, 0)
+    ones, safe = f.cast(zero, dtype=x.value.dtype), f.where(zero, 1, x)
+    no_other_zero = f.equal(f.reduce(ones, function="sum", axes=axes), ones)
+    return f.where(no_other_zero, g * f.reduce(safe, function="multiply", axes=axes) / safe, 0)
+
+
+def _divided_by_count(f: Terms, g: Term, y: Term, x: Term, axes: Ints) -> Term:
+    count = product(x.value.shape[axis] for axis in axes)
+    if isinstance(count, int):
+        return g * (1 / count)
+    # A count that depends on free dimensions is made on the device, in a dtype that can hold it.
+    ones = f.fill_value_constant(value=1, output_shape=tuple(x.value.shape[axis] for axis in axes))
+    return g * f.cast(f.reciprocal(f.reduce(ones, function="sum", keep_dims=False)), dtype=g.value.dtype)
+
+
+_DERIVATIVES: dict[str, Callable[..., Term]] = {
+    "sum": lambda f, g, y, x, axes: g,
+    "average": _divided_by_count,
+    "max": _shared_by_extremes,
+    "min": _shared_by_extremes,
+    "multiply": _product_of_others,
+    "l1": lambda f, g, y, x, axes: g * f.sign(x),
+    "l2": lambda f, g, y, x, axes: f.where(y > 0, g / y, 0) * x,
+    "sum_square": lambda f, g, y, x, axes: (g + g) * x,
+    "log_sum": lambda f, g, y, x, axes: g / f.exp(y),
+    "log_sum_exp": lambda f, g, y, x, axes: g * f.exp(x - y),
+}
+
+
 class Reduce(Op):
     name = "reduce"
     dml = ("REDUCE",)
@@ -47,14 +95,31 @@ class Reduce(Op):
     def compute(self, xp: Namespace, x: Array) -> Array:
         return _FUNCTIONS[self.function](xp, x, axis=self.axes, keepdims=True)
 
+    @classmethod
+    def from_desc(cls, desc: OperatorDesc, **given: Any) -> Any:
+        extreme = {"argmax": ArgMax, "argmin": ArgMin}.get(desc.attributes["Function"])
+        return extreme.from_desc(desc) if extreme else super().from_desc(desc)
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        f, x = Terms(b), node.operands[0]
+        slope = _DERIVATIVES[self.function](f, f(grads[0]), f(node.output), f(x), self.axes)
+        return [broadcast(b, slope.value, shape=x.shape)]
+
 
 @layer
 def reduce(b: Builder, x: Value, *, function: Function, axes: Ints | None = None, keep_dims: bool = True) -> Value:
     """Reduces over `axes`, by default all of them. They stay, with size 1, unless `keep_dims` is false."""
+    if function in ("argmax", "argmin"):
+        return b.op(function, x, axes=axes, keep_dims=keep_dims)
     axes = tuple(sorted(normalize_axes(range(x.rank) if axes is None else axes, x.rank)))
     if not axes:
         if function in ("sum", "average", "max", "min", "multiply"):
             return x
         return reshape(b, reduce(b, reshape(b, x, shape=(-1, 1)), function=function, axes=(1,)), shape=x.shape)
-    y = b.apply(Reduce(function=function, axes=axes), x)
+    op = Reduce(function=function, axes=axes)
+    if any(x.shape[axis] == 0 for axis in axes):
+        least, most = (-math.inf, math.inf) if x.dtype.is_float else integer_range(x.dtype)
+        y = filled(b, min(max(_OF_NOTHING.get(function, 0), least), most), op.infer(x.type))
+    else:
+        y = b.apply(op, x)
     return y if keep_dims else squeeze(b, y, axes=axes)

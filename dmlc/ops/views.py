@@ -10,7 +10,7 @@ from dmlc.dims import Shape, Size, equal, hint, hints, product
 from dmlc.errors import Error
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
-from dmlc.ops.fields import Data, Ints, Parameter, expect
+from dmlc.ops.fields import Data, Ints, Parameter, expect, scalar
 from dmlc.tensor import DType, TensorType, normalize_axes, normalize_axis, packed_strides, same_addresses
 
 
@@ -170,6 +170,11 @@ def constant(b: Builder, *, value: Data, dtype: DType = DType.FLOAT32) -> Value:
 def weight(b: Builder, *, shape: Shape, name: Parameter = True, dtype: DType = DType.FLOAT32) -> Value:
     """A tensor from the weights file. Its name defaults to the node's."""
     return b.parameter(b.scope if name is True else name, "weight", dtype, shape, Initial(spread=0.05))
+
+
+def filled(b: Builder, number: Any, tensor: TensorType) -> Value:
+    """One stored number, broadcast."""
+    return broadcast(b, b.constant(scalar(number, tensor.dtype), tensor.dtype), shape=tensor.shape)
 
 
 def with_rank(b: Builder, x: Value, rank: int) -> Value:
