@@ -1,0 +1,222 @@
+"""Walks an ONNX graph, with its subgraphs and functions, and converts each node that an output needs."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from dmlc.errors import Error, Origin, Unsupported
+from dmlc.frontend.custom import Registry
+from dmlc.frontend.onnx import operators as operators
+from dmlc.frontend.onnx.call import CONVERTERS, Call, Item
+from dmlc.frontend.onnx.definitions import function_body, is_boolean_output, opsets_of, schema_of
+from dmlc.frontend.onnx.known import KnowingBuilder
+from dmlc.frontend.onnx.storage import TensorReader
+from dmlc.graph import Value
+from dmlc.tensor import DType
+
+MAX_NODES = 500_000
+MAX_DEPTH = 32
+
+# What a node makes of attributes, shapes or values that its operator's definition rules out.
+_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, StopIteration)
+_CUSTOM = "supply it as a custom operator"
+_FAILED: Any = object()
+
+
+class AfterFailure(Exception):
+    """A node reads the output of one that has already been reported."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    operator: str
+    origin: Origin
+    error: Error
+
+
+@dataclass
+class Importer:
+    """What the whole of one import shares."""
+
+    b: KnowingBuilder
+    file: str
+    reader: TensorReader
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    custom: Registry
+    failures: list[Failure] = field(default_factory=list)
+    converted: int = 0
+
+    def constant(self, array: np.ndarray, dtype: DType | None = None, name: str = "") -> Value:
+        value = self.b.constant(array, dtype, name)
+        if array.dtype == bool:
+            self.b.booleans.add(value)
+        return value
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names inside one graph, or inside one call of a function."""
+
+    importer: Importer
+    opsets: Mapping[str, int]
+    items: ChainMap[str, Item]
+    # The caller's attributes, inside a function.
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    caller: Origin | None = None
+    prefix: str = ""
+    depth: int = 0
+    needed: set[str] = field(default_factory=set)
+
+    def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+        if self.depth > MAX_DEPTH:
+            raise Error(f"functions and subgraphs nest more than {MAX_DEPTH} deep")
+        for node in _needed_in_order(nodes, outputs, self.needed):
+            self._convert(node)
+        return [self._lookup(name) for name in outputs]
+
+    def run_subgraph(self, graph: GraphProto, inputs: Sequence[Item] = (), label: str = "") -> list[Item]:
+        """Inline a branch or a loop's body, which sees the names around it."""
+        b = self.importer.b
+        if len(inputs) != len(graph.input):
+            raise Error(f"its subgraph has {len(graph.input)} inputs, and {len(inputs)} are needed")
+        items: dict[str, Item] = {
+            tensor.name: self.importer.constant(*self.importer.reader.read(tensor)) for tensor in graph.initializer
+        }
+        items.update(zip((value.name for value in graph.input), inputs))
+        inner = self._inner(self.items.new_child(items), f"{b.scope}{label}/")
+        return inner.run(graph.node, [value.name for value in graph.output])
+
+    def _inner(self, items: ChainMap[str, Item], prefix: str, **changes: Any) -> Scope:
+        origin = self.importer.b.origin
+        return replace(self, items=items, caller=origin, prefix=prefix, depth=self.depth + 1, needed=set(), **changes)
+
+    def _lookup(self, name: str) -> Item:
+        if not name:
+            return None
+        if name not in self.items:
+            raise Error(f"nothing makes the value {name!r}")
+        if self.items[name] is _FAILED:
+            raise AfterFailure
+        return self.items[name]
+
+    def _convert(self, node: NodeProto) -> None:
+        importer, b = self.importer, self.importer.b
+        name = self.prefix + (node.name or next(filter(None, node.output)))
+        origin = Origin(importer.file, node=name, caller=self.caller)
+        first_new = len(b.nodes)
+        importer.converted += 1
+        try:
+            if importer.converted > MAX_NODES:
+                raise AfterFailure if importer.failures else Error(f"the model expands to over {MAX_NODES:,} nodes")
+            with b.at(name, origin):
+                results = self._results(node)
+            if missing := [output for output in node.output[len(results) :] if output in self.needed]:
+                raise Unsupported(f"its output {missing[0]!r} is not supported")
+        except (AfterFailure, Error, *_MALFORMED) as error:
+            if not isinstance(error, AfterFailure):
+                reason = error if isinstance(error, Error) else Error(f"it is malformed: {error}")
+                importer.failures.append(Failure(_operator_name(node), origin, reason))
+            self.items.update(dict.fromkeys(node.output, _FAILED))
+            return
+        made = set(b.nodes[first_new:])
+        for output, item in zip(node.output, results):
+            self.items[output] = item
+            if output and isinstance(item, Value) and item.producer in made:
+                item.name = self.prefix + output
+
+    def _results(self, node: NodeProto) -> Sequence[Item]:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        if custom := next(filter(self.importer.custom.__contains__, (_operator_name(node), node.op_type)), None):
+            values = {name: self._attribute_value(a) for name, a in self._bound_attributes(node).items()}
+            fields = {name: x.data if isinstance(x, Value) else x for name, x in values.items()}
+            return self.importer.custom.build(self.importer.b, custom, [*map(self._lookup, node.input)], fields)
+        function = self.importer.functions.get((node.domain, node.op_type, node.overload))
+        converter = CONVERTERS.get(_operator_name(node))
+        opset = self.opsets.get(domain, 1)
+        if not function and not converter:
+            schema = schema_of(node.op_type, opset, domain)
+            if not schema or not (schema.has_function or schema.has_context_dependent_function):
+                raise Unsupported(
+                    "DirectML has no such operator" if schema else "this operator is unknown", hint=_CUSTOM
+                )
+        inputs = [self._lookup(name) for name in node.input]
+        attributes = self._bound_attributes(node)
+        b = self.importer.b
+        if function or not converter:
+            return self._call(
+                function or function_body(node, opset, attributes, inputs, b.booleans), inputs, attributes
+            )
+        values = {name: self._attribute_value(attribute) for name, attribute in attributes.items()}
+        result = converter(Call(b, node, opset, self), inputs, values)
+        results = result if isinstance(result, tuple) else (result,)
+        for index, item in enumerate(results):
+            if isinstance(item, Value) and item.dtype is DType.UINT8:
+                booleans = [isinstance(x, Value) and x in b.booleans for x in inputs]
+                if is_boolean_output(schema_of(node.op_type, opset, domain), index, booleans):
+                    b.booleans.add(item)
+        return results
+
+    def _call(
+        self, function: FunctionProto, inputs: Sequence[Item], attributes: Mapping[str, AttributeProto]
+    ) -> list[Item]:
+        items = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        inner = self._inner(
+            ChainMap(items),
+            f"{self.importer.b.scope}/",
+            opsets={**self.opsets, **opsets_of(function.opset_import)},
+            attributes={attribute.name: attribute for attribute in function.attribute_proto} | dict(attributes),
+        )
+        return inner.run(function.node, function.output)
+
+    def _bound_attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+        bound = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
+        return {name: attribute for name, attribute in bound.items() if attribute is not None}
+
+    def _attribute_value(self, attribute: AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return self.importer.constant(*self.importer.reader.read(value))
+        if isinstance(value, list):
+            return tuple(entry.decode() if isinstance(entry, bytes) else entry for entry in value)
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def _operator_name(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def _names_read(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            inside = attribute.g
+            read = {value.name for value in inside.output}.union(*map(_names_read, inside.node))
+            own = [value.name for value in (*inside.input, *inside.initializer)]
+            yield from sorted(read.difference(own, *(inner.output for inner in inside.node)))
+
+
+def _needed_in_order(nodes: Sequence[NodeProto], outputs: Iterable[str], needed: set[str]) -> list[NodeProto]:
+    """The nodes on which `outputs` depend, in the file's order where that is valid. Fills `needed` with names."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    sources: dict[int, list[int]] = {}
+    pending = list(outputs)
+    while pending:
+        needed.add(name := pending.pop())
+        if (index := producers.get(name)) is not None and index not in sources:
+            pending += (names := list(_names_read(nodes[index])))
+            sources[index] = [producers[name] for name in names if name in producers]
+    needed.discard("")
+    if all(source < index for index, earlier in sources.items() for source in earlier):
+        return [nodes[index] for index in sorted(sources)]
+    try:
+        return [nodes[index] for index in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        raise Error(f"the graph has a cycle through {nodes[error.args[1][0]].output[0]!r}") from None

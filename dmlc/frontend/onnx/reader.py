@@ -1,0 +1,145 @@
+"""From an ONNX file to a Model."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from dmlc.builder import Initial
+from dmlc.dims import Size, blame, equal, recording_guards
+from dmlc.dml.program import Port
+from dmlc.errors import Error, Origin, Unsupported, located
+from dmlc.frontend.model import Model, Request
+from dmlc.frontend.onnx.call import Item
+from dmlc.frontend.onnx.definitions import opsets_of, schema_of
+from dmlc.frontend.onnx.importer import AfterFailure, Failure, Importer, Scope
+from dmlc.frontend.onnx.known import KnowingBuilder
+from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
+from dmlc.frontend.onnx.storage import TensorReader, parse_model
+from dmlc.frontend.weight_files import open_weights
+from dmlc.frontend.weights import StoredWeights
+from dmlc.graph import Graph, Value
+from dmlc.tensor import DType, TensorType
+
+OLDEST_OPSET = 7
+_NODES_NAMED = 5
+
+
+def read_onnx(request: Request) -> Model:
+    source = _Source(request)
+    errors: list[Error] = []
+    tried: list[dict[str, int]] = []
+    for guess in source.inputs.defaults():
+        sizes, free = request.sizes(guess)
+        if free in tried:
+            continue
+        tried.append(free)
+        try:
+            with recording_guards() as log:
+                graph = source.build(sizes, free)
+        except Unsupported:
+            raise
+        except Error as error:
+            errors.append(error)
+            continue
+        for guard in log.guards:
+            # Asking each question again records it with the caller, and leaves out those of failed guesses.
+            blame(guard.origin)
+            _ = guard.size >= 0 if guard.relation == ">=" else equal(guard.size, 0)
+        return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files))
+    if tried[0]:
+        at = ", ".join(f"{name}={size}" for name, size in tried[0].items())
+        errors[0].hint = f"that is at {at}; fix other sizes with -D name=value"
+    raise errors[0]
+
+
+class _Source:
+    """A parsed model, which can be built at any sizes."""
+
+    def __init__(self, request: Request) -> None:
+        self.file, self.custom = str(request.path), request.custom
+        self.model = parse_model(request.path, request.content)
+        self.reader = TensorReader(request.path if request.content is None else None)
+        self.weight_files = [request.weights] if isinstance(request.weights, Path) else []
+        graph = self.model.graph
+        with located(Origin(self.file)):
+            self.opsets = _checked_opsets(self.model)
+            self.initializers = {tensor.name: self.reader.read(tensor) for tensor in graph.initializer}
+            self.initializers.update({t.values.name: self.reader.read(t) for t in graph.sparse_initializer})
+        self.images = ImageMetadata(self.model)
+        if request.weights is not None:
+            self._override(request.weights)
+        self.inputs = Inputs([value for value in graph.input if value.name not in self.initializers], self.file)
+
+    def _override(self, weights: Path | Mapping[str, np.ndarray]) -> None:
+        stored = open_weights(weights) if isinstance(weights, Path) else StoredWeights(weights, "the given weights")
+        for name in self.initializers.keys() & stored.arrays.keys():
+            old, dtype = self.initializers[name]
+            new = stored.take(name, old.shape, Initial())
+            self.initializers[name] = new if dtype.is_float else new.astype(old.dtype, copy=False), dtype
+        stored.warn_of_unused()
+
+    def build(self, sizes: Mapping[str, Size], free: dict[str, int]) -> Graph:
+        b = KnowingBuilder(free)
+        functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+        importer = Importer(b, self.file, self.reader, functions, self.custom)
+        ports = [self.images.mark(port) for port in self.inputs.ports(sizes)]
+        inputs = {port: Value(port.name, TensorType(port.dtype, port.shape)) for port in ports}
+        b.booleans.update(value for port, value in inputs.items() if port.boolean)
+        items: dict[str, Item] = {port.name: value for port, value in inputs.items()}
+        for name, (array, dtype) in self.initializers.items():
+            items[name] = value = importer.constant(array, dtype, name)
+            value.is_parameter = array.ndim > 0 and dtype is not DType.INT64
+
+        names = [value.name for value in self.model.graph.output]
+        results: list[Item] = []
+        with located(Origin(self.file)), suppress(AfterFailure):
+            results = Scope(importer, self.opsets, ChainMap(items)).run(self.model.graph.node, names)
+        if importer.failures:
+            raise _report(importer.failures)
+        outputs = {}
+        for name, item in zip(names, results):
+            if not isinstance(item, Value):
+                raise Unsupported(f"the output {name!r} is not a tensor", Origin(self.file))
+            port = Port(name, item.dtype, item.shape, boolean=item in b.booleans, origin=Origin(self.file))
+            outputs[self.images.mark(port)] = b.concrete(item)
+        return b.finish(free, inputs, outputs)
+
+
+def _checked_opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
+    version = opsets.get("", newest)
+    # A model that uses only operators which have not changed since may state an older opset than it needs.
+    if version < OLDEST_OPSET and not all(_unchanged(node.op_type, version) for node in model.graph.node):
+        raise Unsupported(
+            f"opset {version} is older than {OLDEST_OPSET}", hint="upgrade it with onnx.version_converter"
+        )
+    if version > newest:
+        raise Unsupported(f"opset {version} is newer than this onnx package knows, {newest}", hint="upgrade onnx")
+    return opsets | {"": max(version, OLDEST_OPSET)}
+
+
+def _unchanged(operator: str, version: int) -> bool:
+    schema = schema_of(operator, OLDEST_OPSET, "")
+    return schema is None or schema.since_version <= version
+
+
+def _report(failures: Sequence[Failure]) -> Error:
+    """One error for all the nodes that failed, with those that failed alike on one line."""
+    kind = Unsupported if all(isinstance(failure.error, Unsupported) for failure in failures) else Error
+    first = failures[0]
+    if len(failures) == 1:
+        return kind(f"{first.operator}: {first.error.message}", first.origin, first.error.hint)
+    alike: dict[str, list[str]] = {}
+    for failure in failures:
+        alike.setdefault(f"{failure.operator}: {failure.error.message}", []).append(repr(failure.origin.node))
+    lines = [f"{len(failures)} nodes cannot be compiled"]
+    for reason, nodes in alike.items():
+        more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+        lines.append(f"  {reason}\n    at {', '.join(nodes[:_NODES_NAMED])}{more}")
+    return kind("\n".join(lines), Origin(first.origin.file))
