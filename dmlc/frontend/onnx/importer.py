@@ -151,9 +151,8 @@ class Scope:
         attributes = self._bound_attributes(node)
         b = self.importer.b
         if function or not converter:
-            return self._call(
-                function or function_body(node, opset, attributes, inputs, b.booleans), inputs, attributes
-            )
+            body = function or function_body(node, opset, attributes, inputs, b.booleans)
+            return self._call(node, body, inputs, attributes)
         values = {name: self._attribute_value(attribute) for name, attribute in attributes.items()}
         result = converter(Call(b, node, opset, self), inputs, values)
         results = result if isinstance(result, tuple) else (result,)
@@ -165,7 +164,7 @@ class Scope:
         return results
 
     def _call(
-        self, function: FunctionProto, inputs: Sequence[Item], attributes: Mapping[str, AttributeProto]
+        self, node: NodeProto, function: FunctionProto, inputs: Sequence[Item], attributes: Mapping[str, AttributeProto]
     ) -> list[Item]:
         items = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         inner = self._inner(
@@ -174,7 +173,9 @@ class Scope:
             opsets={**self.opsets, **opsets_of(function.opset_import)},
             attributes={attribute.name: attribute for attribute in function.attribute_proto} | dict(attributes),
         )
-        return inner.run(function.node, function.output)
+        return inner.run(
+            function.node, [own if name in self.needed else "" for own, name in zip(function.output, node.output)]
+        )
 
     def _bound_attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         bound = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}

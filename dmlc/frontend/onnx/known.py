@@ -86,7 +86,7 @@ class KnowingBuilder(Builder):
         arrays = [self._symbolic[x] if x in self._symbolic else self._evaluate(x).astype(object) for x in inputs]
         try:
             if op.name == "gather" and inputs[1] not in self._symbolic:
-                results = op.run(np, [arrays[0], arrays[1].astype(np.int64)])
+                results = op.run(np, [arrays[0], self._evaluate(inputs[1])])
             elif isinstance(op, View) or op.name in ("join", "split", "slice_window", "tile"):
                 results = op.run(np, arrays)
             elif op.name == "reduce" and vars(op)["function"] in _REDUCTIONS and not inputs[0].dtype.is_float:

@@ -11,7 +11,6 @@ from onnx import GraphProto
 from dmlc.dims import ceil_div, same_shape
 from dmlc.errors import Unsupported
 from dmlc.frontend.onnx.call import Call, Item, converts, supported
-from dmlc.frontend.onnx.operators.movement import pieces
 from dmlc.graph import Value
 from dmlc.ops.fields import Ints, expect
 from dmlc.tensor import normalize_axis
@@ -82,7 +81,7 @@ def _stack(c: Call, parts: Any, axis: int) -> Value:
 def _unstack(c: Call, x: Value, axis: int, keep: bool = False) -> list[Value]:
     axis = normalize_axis(axis, x.rank)
     supported(x.shape[axis] <= MAX_ITERATIONS, f"unrolling more than {MAX_ITERATIONS} steps")
-    parts = pieces(c, x, axis, (1,) * int(x.shape[axis]))
+    parts = list(c.b.ops("split", x, axis=axis, count=int(x.shape[axis])))
     return parts if keep else [c.op("squeeze", part, axes=(axis,)) for part in parts]
 
 
@@ -94,7 +93,7 @@ def split_to_sequence(c: Call, x: Value, split: Value | None = None, *, axis: in
     if not split.rank:
         whole = int(ceil_div(total, sizes)) - 1
         sizes = [*[sizes] * whole, total - sizes * whole]
-    return pieces(c, x, normalize_axis(axis, x.rank), sizes)
+    return list(c.b.ops("split", x, axis=axis, sizes=sizes))
 
 
 @converts("ConcatFromSequence")

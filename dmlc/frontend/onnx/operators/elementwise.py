@@ -17,7 +17,7 @@ from dmlc.tensor import DType
 _SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater Less Log Mul
 Neg Not Or Reciprocal Relu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh Where Xor"""
 # Each operator's name in dmlc, and ONNX's defaults for the attributes, which have the same names in both.
-_REGULAR: dict[str, tuple[str, dict[str, Any]]] = {name: (name.lower(), {}) for name in _SAME_NAME.split()} | {
+REGULAR: dict[str, tuple[str, dict[str, Any]]] = {name: (name.lower(), {}) for name in _SAME_NAME.split()} | {
     "Affine": ("affine", {"alpha": 1.0, "beta": 0.0}),
     "BitwiseAnd": ("bit_and", {}),
     "BitwiseNot": ("bit_not", {}),
@@ -46,7 +46,7 @@ def _regular(name: str, defaults: dict[str, Any], c: Call, *inputs: Value, **att
     return c.op(name, *inputs, **defaults | attributes)
 
 
-for _operator, (_name, _defaults) in _REGULAR.items():
+for _operator, (_name, _defaults) in REGULAR.items():
     converts(_operator)(partial(_regular, _name, _defaults))
 
 

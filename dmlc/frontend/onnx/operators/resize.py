@@ -71,7 +71,7 @@ def resize(
     plan = [_Axis(size) for size in x.shape]
     for axis, (size, scale), region in zip(chosen, targets, regions, strict=True):
         if scale != 1 or tuple(region) != (0, 1):
-            plan[axis] = _map_axis(transform, x.shape[axis], size, scale, region, bool(sizes))
+            plan[axis] = _map_axis(transform, x.shape[axis], size, scale, region)
     changed = [axis for axis in range(x.rank) if plan[axis] != _Axis(x.shape[axis])]
     y = x
     if mode == "cubic" or (mode == "linear" and antialias and any(axis.scale < 1 for axis in plan)):
@@ -111,14 +111,14 @@ def _proportion(new: Size, old: Size) -> float:
     return int(new) / int(old)
 
 
-def _map_axis(transform: str, old: Size, new: Size, scale: float, region: Sequence[float], exact: bool) -> _Axis:
+def _map_axis(transform: str, old: Size, new: Size, scale: float, region: Sequence[float]) -> _Axis:
     if transform == "half_pixel" or (transform == "pytorch_half_pixel" and new > 1):
         return _Axis(new, scale, scale)
     if transform in ("asymmetric", "pytorch_half_pixel"):
         return _Axis(new, scale, scale, 0, 0)
     if transform == "tf_half_pixel_for_nn":
         return _Axis(new, scale, scale, 0)
-    last, width = int(old) - 1, int(new) if exact else scale * int(old)
+    last, width = int(old) - 1, int(new)
     if transform == "half_pixel_symmetric":
         return _Axis(new, scale, scale, 0.5 - int(old) / 2 * (1 - int(new) / (scale * int(old))))
     expect(transform in ("align_corners", "tf_crop_and_resize"), f"unknown coordinate transformation {transform!r}")

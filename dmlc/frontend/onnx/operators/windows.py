@@ -115,6 +115,7 @@ def global_lp_pool(c: Call, x: Value, *, p: int = 2) -> Value:
 
 @converts("MaxUnpool")
 def max_unpool(c: Call, x: Value, indices: Value, output_shape: Shape = (), **window: Any) -> Value:
+    supported(x.rank <= 5, "a window with more than three axes")
     shape = (*x.shape[:2], *window_of(x, **window).covered(x.shape[2:]))
     # ONNX's tests and its runtime disagree on what the indices mean in a larger output.
     supported(not output_shape or equal(product(output_shape), product(shape)), "an output_shape that adds padding")
