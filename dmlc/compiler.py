@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from dmlc import options as parse
-from dmlc.dims import Guard, recording_guards
+from dmlc.dims import Guard, recording_guards, strongest
 from dmlc.dml.program import Program, Variant
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.load import load_model
@@ -22,7 +22,7 @@ from dmlc.options import Options
 from dmlc.passes import pipeline
 from dmlc.passes.context import Context
 from dmlc.passes.layout import vendor_layout
-from dmlc.passes.pipeline import Stage, run_passes
+from dmlc.passes.pipeline import Pass, Stage, run_passes
 from dmlc.passes.pixels import convert_pixels
 from dmlc.pixels import Image, Pixels
 from dmlc.plan.variant import plan_variant
@@ -125,7 +125,7 @@ def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) 
         rewritten = run_passes(pipeline.REWRITES, [Stage("input", model.graph, [])], context, verified)
         for precision, label in _precisions(model.graph, options):
             context = replace(context, precision=precision)
-            converted = run_passes(pipeline.PER_PRECISION, rewritten, context, verified)
+            converted = run_passes(pipeline.PER_PRECISION + _tiling(options), rewritten, context, verified)
             for vendor, layout in _layouts(options):
                 stages = run_passes(pipeline.PER_LAYOUT, converted, replace(context, layout=layout), verified)
                 if vendor and not stages[-1].graph.orders:
@@ -133,9 +133,18 @@ def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) 
                 variants.append(plan_variant(stages[-1].graph, options, vendor, layout, label))
                 histories.append(stages)
     graph = model.graph
-    all_guards = tuple(dict.fromkeys([*guards, *log.guards]))
+    all_guards = strongest([*guards, *log.guards])
     program = Program(model.name, graph.dims, all_guards, tuple(graph.inputs), tuple(graph.outputs), tuple(variants))
     return Compilation(replace(program, state=model.state), model, options, histories)
+
+
+def _tiling(options: Options) -> list[Pass]:
+    """Tiling measures the plans that it tries, so it lives with the planner, above the other passes."""
+    if options.memory_budget is None:
+        return []
+    from dmlc.plan.tiling import fit_memory_budget
+
+    return [Pass(fit_memory_budget, required=True)]
 
 
 def _precisions(graph: Graph, options: Options) -> list[tuple[str | None, str]]:

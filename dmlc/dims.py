@@ -143,6 +143,10 @@ def equal(left: Size, right: Size) -> bool:
     return holds
 
 
+def assume_at_most(size: Size, limit: int) -> None:
+    _assume(limit - size, ">=")
+
+
 def same_shape(left: Shape, right: Shape) -> bool:
     return left == right or (hints(left) == hints(right) and all(map(equal, left, right)))
 
@@ -221,6 +225,20 @@ class Guard:
     def __str__(self) -> str:
         left, right = self.sides()
         return f"{left} {self.relation} {right}"
+
+
+def strongest(guards: Iterable[Guard]) -> tuple[Guard, ...]:
+    """Drops each `>=` guard that another with the same terms and no larger coefficients implies."""
+    kept: dict[object, dict[Guard, tuple[int, ...]]] = {}
+    for guard in guards:
+        terms = guard.size.terms | {(): guard.size.terms.get((), 0)}
+        rivals = kept.setdefault(tuple(terms) if guard.relation == ">=" else guard, {})
+        counts = tuple(terms.values())
+        if not any(all(map(operator.le, other, counts)) for other in rivals.values()):
+            for rival in [rival for rival, other in rivals.items() if all(map(operator.le, counts, other))]:
+                del rivals[rival]
+            rivals[guard] = counts
+    return tuple(guard for rivals in kept.values() for guard in rivals)
 
 
 @dataclass

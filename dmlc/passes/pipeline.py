@@ -17,6 +17,9 @@ from dmlc.passes.legalize import legalize
 from dmlc.passes.merge_duplicates import merge_duplicates
 from dmlc.passes.ownership import assign_ownership
 from dmlc.passes.precision import convert_precision
+from dmlc.passes.recognize import recognize
+from dmlc.passes.simplify import simplify
+from dmlc.passes.split_partitions import split_partitions
 from dmlc.passes.subpixel import subpixel
 from dmlc.passes.verify import verify
 
@@ -39,10 +42,28 @@ class Stage(NamedTuple):
     notes: list[Note]
 
 
+# fmt: off
 # These run once, for all variants.
-REWRITES = [Pass(fold_constants), Pass(merge_duplicates), Pass(fold_padding), Pass(fold_affine), Pass(subpixel)]
-PER_PRECISION = [Pass(convert_precision, required=True), Pass(legalize, required=True), Pass(fuse_activations)]
-PER_LAYOUT = [Pass(assign_layout, required=True), Pass(assign_ownership, required=True)]
+REWRITES = [
+    Pass(fold_constants),
+    Pass(merge_duplicates),
+    Pass(recognize),      # while the exporter's patterns are whole
+    Pass(fold_padding),
+    Pass(fold_affine),    # while each scale still follows its convolution
+    Pass(simplify),       # the scales that found no filter
+    Pass(subpixel),
+]
+PER_PRECISION = [
+    Pass(convert_precision, required=True),
+    Pass(legalize, required=True),
+    Pass(fuse_activations),
+]
+PER_LAYOUT = [
+    Pass(assign_layout, required=True),
+    Pass(assign_ownership, required=True),
+    Pass(split_partitions, required=True),
+]
+# fmt: on
 
 
 def run_passes(passes: Sequence[Pass], stages: list[Stage], context: Context, verified: set[Node]) -> list[Stage]:

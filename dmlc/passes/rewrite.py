@@ -21,6 +21,8 @@ class Rewriter(Builder):
         super().__init__()
         self.uses = graph.uses.copy()
         self.replaced: dict[Value, Value] = {}
+        # The node being visited as the given graph has it, for rules that have studied that graph.
+        self.original: Node | None = None
 
     def sole_producer(self, value: Value | None, *names: str) -> Node | None:
         """The node that makes `value`, if it is one of the named operators and nothing else reads the value."""
@@ -41,7 +43,7 @@ class Rewriter(Builder):
         return copy
 
     def visit(self, original: Node, rule: Rule) -> None:
-        node = self._reconnected(original)
+        self.original, node = original, self._reconnected(original)
         start = len(self.nodes)
         with self.at(node.name, node.origin):
             result = rule(self, node)
