@@ -162,7 +162,11 @@ define(
     beta=0.5,
 )
 define(
-    "tanh", "ACTIVATION_TANH", "The hyperbolic tangent.", lambda xp, x: xp.tanh(x), lambda f, g, y, x: g * (1 - y * y)
+    "tanh",
+    "ACTIVATION_TANH ELEMENT_WISE_TANH",
+    "The hyperbolic tangent.",
+    lambda xp, x: xp.tanh(x),
+    lambda f, g, y, x: g * (1 - y * y),
 )
 define(
     "scaled_tanh",
