@@ -77,6 +77,8 @@ class Graph:
     orders: Mapping[Value, tuple[int, ...]] = field(default_factory=dict)
     owned_by_dml: frozenset[Value] = frozenset()
     partition_starts: frozenset[Node] = frozenset()
+    # The fp16 analysis found that even running sums may be held in fp16.
+    allow_half_precision: bool = False
 
     @cached_property
     def uses(self) -> Counter[Value]:

@@ -23,6 +23,7 @@ _COMPILE_OPTIONS = [
     click.option("--vendor", help="any (the default), nvidia, amd, intel, qualcomm or a PCI id."),
     click.option("--layout", metavar="nchw|nhwc", help="Override the vendor's layout."),
     click.option("--precision", metavar="fp32|fp16", help="Override the model's precision."),
+    click.option("--calibration", type=PATH, multiple=True, help="A typical input, to measure ranges on for fp16."),
     click.option("--ownership", metavar="dml|app", help="Who owns the weights; dml by default."),
     click.option("--feature-level", metavar="LEVEL", help="Use nothing above this DirectML feature level."),
     click.option("--memory-budget", metavar="SIZE", help="Tile the graph to fit its intermediates, e.g. 64MiB."),
@@ -42,6 +43,8 @@ def compile_options(command: Command) -> Command:
         for name in ("images", "pixels"):
             if choices := arguments.pop(name):
                 settings[name] = dict(map(_port_choice, choices))
+        if calibration := arguments.pop("calibration"):
+            settings["calibration"] = calibration
         if dims:
             settings["dims"] = dict(map(_definition, dims))
         if not level:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from dmlc.compiler import Compilation
@@ -64,7 +65,7 @@ def summarize(compilation: Compilation) -> Summary:
         "fp16_macs": sum(row["macs"] for row in operators if row["dtype"] == DType.FLOAT16.value),
         "macs_as_written": sum(hint(n.op.macs(n.input_types, [x.type for x in n.outputs])) for n in written.nodes),
         "intermediate_bytes": arena.size,
-        "passes": [_pass(before, after) for before, after in zip(stages, stages[1:])],
+        "passes": [_pass(before, after) for before, after in pairwise(stages)],
         "partitions": [
             {"operators": len(part.operators), "host": part.on_host, "allow_half_precision": part.allow_half_precision}
             for part in variant.partitions

@@ -47,6 +47,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Values for every input, and the free dimensions that they imply."""
+
+    dims: Mapping[str, int]
+    inputs: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     graph: Graph
@@ -57,3 +65,5 @@ class Model:
     # A spec's top-level entries, for the tools that have a section in it.
     sections: Mapping[str, Entry] = field(default_factory=dict)
     state: tuple[State, ...] = ()
+    # Typical inputs, on which the fp16 analysis measures ranges.
+    calibration: tuple[Sample, ...] = ()
