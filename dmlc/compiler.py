@@ -24,8 +24,10 @@ from dmlc.passes.context import Context
 from dmlc.passes.layout import vendor_layout
 from dmlc.passes.pipeline import Pass, Stage, run_passes
 from dmlc.passes.pixels import convert_pixels
+from dmlc.passes.precision.convert import allowing_half_precision
 from dmlc.pixels import Image, Pixels
 from dmlc.plan.variant import plan_variant
+from dmlc.samples import Calibration, read_calibration, with_valid_calibration
 from dmlc.tensor import DType
 
 PathLike = str | os.PathLike[str]
@@ -56,11 +58,13 @@ def compilation(
     defaults: Mapping[str, int] | None = None,
     seed: int | None = None,
     custom: Mapping[str, Any] | None = None,
+    calibration: Calibration | None = None,
     **settings: Any,
 ) -> Compilation:
     """`dims` fixes free dimensions, and `defaults` changes their defaults.
 
-    `custom` maps operator names to blocks or functions. `make_options` lists the other settings.
+    `custom` maps operator names to blocks or functions. `calibration` replaces the spec's section of that name.
+    `make_options` lists the other settings.
     """
     options = make_options(**settings)
     if not isinstance(model, str | os.PathLike | bytes):
@@ -77,7 +81,10 @@ def compilation(
     with recording_guards() as log:
         loaded = load_model(request)
         loaded = replace(loaded, graph=convert_pixels(loaded.graph, options))
+    if (options.precision or loaded.settings.get("precision")) == "fp16":
+        loaded = replace(loaded, calibration=read_calibration(loaded, calibration))
     result = compile_model(loaded, options, log.guards)
+    settings["calibration"] = calibration
     again = partial(compile, model, weights=weights, dims=dims, defaults=defaults, seed=seed, custom=custom, **settings)
     return replace(result, program=replace(result.program, recompile=again))
 
@@ -123,6 +130,7 @@ def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) 
     histories = []
     with recording_guards() as log:
         rewritten = run_passes(pipeline.REWRITES, [Stage("input", model.graph, [])], context, verified)
+        context = replace(context, model=with_valid_calibration(model, [*guards, *log.guards]))
         for precision, label in _precisions(model.graph, options):
             context = replace(context, precision=precision)
             converted = run_passes(pipeline.PER_PRECISION + _tiling(options), rewritten, context, verified)
@@ -130,7 +138,9 @@ def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) 
                 stages = run_passes(pipeline.PER_LAYOUT, converted, replace(context, layout=layout), verified)
                 if vendor and not stages[-1].graph.orders:
                     continue  # The layout changes nothing here, so the variant for all vendors serves.
-                variants.append(plan_variant(stages[-1].graph, options, vendor, layout, label))
+                variant = plan_variant(stages[-1].graph, options, vendor, layout, label)
+                allowed = any(stage.graph.allow_half_precision for stage in converted)
+                variants.append(allowing_half_precision(variant) if allowed else variant)
                 histories.append(stages)
     graph = model.graph
     all_guards = strongest([*guards, *log.guards])
