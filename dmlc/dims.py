@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import gcd, prod
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -53,20 +54,10 @@ class Expr:
         return self._hash
 
     def __add__(self, other: Size) -> Size:
-        terms = dict(self.terms)
-        for factors, count in _terms(other).items():
-            terms[factors] = terms.get(factors, 0) + count
-        return _size(terms)
+        return _add(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        terms: _Terms = {}
-        for left, left_count in self.terms.items():
-            for right, right_count in _terms(other).items():
-                factors = tuple(sorted(left + right, key=lambda factor: factor.text))
-                terms[factors] = terms.get(factors, 0) + left_count * right_count
-        return _size(terms)
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -294,6 +285,27 @@ def _size(terms: _Terms) -> Size:
     if len(terms) > _MAX_TERMS:
         raise Error(f"a size has grown past {_MAX_TERMS} terms", hint="fix a dimension with -D name=value")
     return Expr(terms) if any(terms) else terms.get((), 0)
+
+
+# A model repeats a few sizes thousands of times. Sums and products ask no questions, so they can be remembered.
+@lru_cache(4096, typed=True)
+def _add(size: Expr, other: Size) -> Size:
+    terms = dict(size.terms)
+    for factors, count in _terms(other).items():
+        terms[factors] = terms.get(factors, 0) + count
+    return _size(terms)
+
+
+@lru_cache(4096, typed=True)
+def _multiply(size: Expr, other: Size) -> Size:
+    if other == 1:
+        return size
+    terms: _Terms = {}
+    for left, left_count in size.terms.items():
+        for right, right_count in _terms(other).items():
+            factors = tuple(sorted(left + right, key=lambda factor: factor.text))
+            terms[factors] = terms.get(factors, 0) + left_count * right_count
+    return _size(terms)
 
 
 def _divide(size: Size, divisor: Size) -> Size:

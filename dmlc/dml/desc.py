@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from dmlc.dims import Shape, Size
@@ -22,6 +23,7 @@ class TensorDesc:
     owned: bool = False
 
     @staticmethod
+    @lru_cache(4096)
     def packed(tensor: TensorType, order: tuple[int, ...] | None = None) -> TensorDesc:
         sizes = tensor.shape or (1,)  # DirectML has no rank 0.
         return TensorDesc(tensor.dtype, sizes, packed_strides(sizes, order), buffer_bytes(tensor.dtype, sizes))
