@@ -63,13 +63,13 @@ class _Source:
 
     def __init__(self, request: Request) -> None:
         self.file, self.custom = str(request.path), request.custom
-        self.model = parse_model(request.path, request.content)
+        self.model, raw = parse_model(request.path, request.content)
         self.reader = TensorReader(request.path if request.content is None else None)
         self.weight_files = [request.weights] if isinstance(request.weights, Path) else []
         graph = self.model.graph
         with located(Origin(self.file)):
             self.opsets = _checked_opsets(self.model)
-            self.initializers = {tensor.name: self.reader.read(tensor) for tensor in graph.initializer}
+            self.initializers = {t.name: self.reader.read(t, raw.get(i)) for i, t in enumerate(graph.initializer)}
             self.initializers.update({t.values.name: self.reader.read(t) for t in graph.sparse_initializer})
         self.images = ImageMetadata(self.model)
         if request.weights is not None:

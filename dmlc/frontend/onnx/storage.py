@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from io import SEEK_END, BytesIO
 from math import prod
 from pathlib import Path, PureWindowsPath
 
@@ -12,10 +13,13 @@ from onnx import TensorProto
 
 from dmlc.errors import Error, Unsupported
 from dmlc.files import explained, relative_to
+from dmlc.frontend.onnx import wire
 from dmlc.tensor import DType
 
 MAX_FILE_BYTES = 2**31
 
+_LFS_POINTER = b"version https://git-lfs"
+_PACKED = ("int4", "uint4", "float4e2m1")
 _DTYPES = {getattr(TensorProto, dtype.name, None): dtype for dtype in DType} | {
     TensorProto.FLOAT: DType.FLOAT32,
     TensorProto.DOUBLE: DType.FLOAT64,
@@ -39,23 +43,22 @@ def _type_name(element_type: int) -> str:
     return TensorProto.DataType.Name(element_type).lower()
 
 
-def parse_model(path: Path, content: bytes | None) -> onnx.ModelProto:
-    if content is None:
-        with explained("read", path):
-            if path.stat().st_size >= MAX_FILE_BYTES:
-                raise Error(f"{path} is larger than an ONNX file can be, 2 GiB")
-            content = path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
-        raise Error(f"{path} is a Git LFS pointer, not the model", hint="fetch the model with: git lfs pull")
-    try:
-        model = onnx.ModelProto.FromString(content)
-    except (DecodeError, UnicodeError) as error:
-        raise Error(f"{path} is truncated, corrupt or not an ONNX model: {error}") from error
-    # A file that is cut between two fields still parses.
-    for part, present in {"graph": model.graph.output, "opset": model.opset_import}.items():
-        if not present:
-            raise Error(f"{path} is truncated, corrupt or not an ONNX model: it has no {part}")
-    return model
+def parse_model(path: Path, content: bytes | None) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
+    """The model, and apart from it the bytes of its initializers, by index."""
+    with explained("read", path), path.open("rb") if content is None else BytesIO(content) as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise Error(f"{path} is a Git LFS pointer, not the model", hint="fetch the model with: git lfs pull")
+        if (size := file.seek(0, SEEK_END)) >= MAX_FILE_BYTES:
+            raise Error(f"{path} is larger than an ONNX file can be, 2 GiB")
+        file.seek(0)
+        try:
+            model, raw = wire.parse(file, size)
+            # A file that is cut between two fields still parses.
+            if not model.graph.output or not model.opset_import:
+                raise DecodeError(f"it has no {'opset' if model.graph.output else 'graph with outputs'}")
+        except DecodeError as error:
+            raise Error(f"{path} is truncated, corrupt or not an ONNX model: {error}") from error
+    return model, raw
 
 
 class TensorReader:
@@ -64,7 +67,10 @@ class TensorReader:
         self.path = path
         self.files: dict[Path, None] = {}
 
-    def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> tuple[np.ndarray, DType]:
+    def read(
+        self, tensor: TensorProto | onnx.SparseTensorProto, raw: np.ndarray | None = None
+    ) -> tuple[np.ndarray, DType]:
+        """`raw` holds the tensor's bytes, if they were read apart from it."""
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._read_sparse(tensor)
         name = _type_name(tensor.data_type)
@@ -73,8 +79,9 @@ class TensorReader:
         try:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError("a size is negative")
-            is_external = tensor.data_location == TensorProto.EXTERNAL
-            array = self._read_external(tensor) if is_external else onnx.numpy_helper.to_array(tensor)
+            if tensor.data_location == TensorProto.EXTERNAL:
+                raw = self._read_external(tensor)
+            array = onnx.numpy_helper.to_array(tensor) if raw is None else _from_bytes(tensor, raw)
         except (ValueError, TypeError, OverflowError) as error:
             raise Error(f"the tensor {tensor.name!r}, {name}{list(tensor.dims)}, is corrupt: {error}") from error
         return array if array.dtype == bool else array.astype(dtype.numpy, copy=False), dtype
@@ -91,23 +98,14 @@ class TensorReader:
     def _read_external(self, tensor: TensorProto) -> np.ndarray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self._confined(tensor.name, entries.get("location", ""))
-        stored = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        is_packed = "4" in _type_name(tensor.data_type).removesuffix("64").replace("e4m3", "")
-        needed = (prod(tensor.dims) + 1) // 2 if is_packed else prod(tensor.dims) * stored.itemsize
-        offset = int(entries.get("offset", 0))
+        offset, needed = int(entries.get("offset", 0)), _byte_count(tensor)
         if offset < 0 or int(entries.get("length", needed)) < needed:
             raise ValueError(f"its offset and length do not describe {needed} bytes")
-        with explained("read the external data", file):
-            if not file.is_file() and file.stat():
-                raise Error(f"the external data {file} is not a regular file")
-            if offset + needed > file.stat().st_size:
-                raise Error(f"{file} is truncated: the tensor {tensor.name!r} ends at byte {offset + needed:,}")
-            data = np.fromfile(file, np.uint8, needed, offset=offset)
         self.files[file] = None
-        if is_packed:
-            inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
-            return onnx.numpy_helper.to_array(inline)
-        return data.view(stored).reshape(tensor.dims)
+        with explained("read the external data", file):
+            if offset + needed > file.stat().st_size or not file.is_file():
+                raise Error(f"{file} is truncated: the tensor {tensor.name!r} ends at byte {offset + needed:,}")
+            return np.fromfile(file, np.uint8, needed, offset=offset)
 
     def _confined(self, name: str, location: str) -> Path:
         if self.path is None:
@@ -118,3 +116,18 @@ class TensorReader:
         if written.anchor or ".." in written.parts or not any(map(file.resolve().is_relative_to, folders)):
             raise Error(f"the tensor {name!r} has its data at {location!r}, outside the model's folder")
         return file
+
+
+def _byte_count(tensor: TensorProto) -> int:
+    if _type_name(tensor.data_type) in _PACKED:
+        return (prod(tensor.dims) + 1) // 2
+    return prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def _from_bytes(tensor: TensorProto, data: np.ndarray) -> np.ndarray:
+    if data.size != _byte_count(tensor):
+        raise ValueError(f"it has {data.size:,} bytes, and needs {_byte_count(tensor):,}")
+    if _type_name(tensor.data_type) in _PACKED:
+        packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
+        return onnx.numpy_helper.to_array(packed)
+    return data.view(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)

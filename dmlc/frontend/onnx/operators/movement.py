@@ -48,6 +48,10 @@ def pad(c: Call, x: Value, pads: Shape, value: Any = 0, axes: Ints | None = None
     amounts = {"start": pads[: len(chosen)], "end": pads[len(chosen) :], "axes": chosen}
     if mode != "constant":
         return c.op("pad", x, **amounts, mode=_PAD_MODES[mode])
+    if any(amount < 0 for amount in pads) and any(amount > 0 for amount in pads):
+        # The crop may reach into what the other end adds.
+        grown = pad(c, x, tuple(max(amount, 0) for amount in pads), value, axes)
+        return pad(c, grown, tuple(min(amount, 0) for amount in pads), 0, axes)
     number = value if not isinstance(value, Value) else 0 if 0 in value.shape else c.scalar(value)
     if number is not None:
         return c.op("pad", x, **amounts, value=number + 0)

@@ -91,6 +91,8 @@ def max_pool(c: Call, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, *
 def average_pool(c: Call, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any) -> Value:
     kernel, stride, dilation, start, end = window_of(x, **attributes)
     fields = {"ceil_mode": _rounds_up(ceil_mode, attributes), "include_padding": bool(count_include_pad)}
+    # ONNX's tests count the overhang of a dilated window toward the average, and its runtime does not.
+    supported(not all(fields.values()) or max(dilation) == 1, "count_include_pad with dilations and ceil_mode")
     return c.op("avg_pool", x, kernel=kernel, stride=stride, dilation=dilation, padding=start + end, **fields)
 
 
