@@ -27,6 +27,7 @@ from dmlc.ops.fields import (
     resized,
 )
 from dmlc.ops.slicing import narrow
+from dmlc.ops.terms import Terms
 from dmlc.ops.views import filled, reshape, unsqueeze, with_rank
 from dmlc.tensor import DType, TensorType, normalize_axis
 
@@ -200,6 +201,18 @@ class GatherNd(_Tuples):
             source[where], _to_rank(self._selected(x.shape, indices.shape, self.batch_dimension_count), x.ndim)
         )
 
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        f, (x, indices), batch = Terms(b), node.operands, self.batch_dimension_count
+        shape, length = _last(x.shape, self.input_dimension_count), int(indices.shape[-1])
+        tuples = reshape(b, b.op("cast", indices, dtype=DType.INT32), shape=(product(shape[:batch]), -1, length))
+        # Each tuple becomes the number of a row, with the batch and the indexed axes flattened.
+        rows = f.fill_value_sequence(output_shape=(tuples.shape[0], 1, 1), output_dtype=DType.INT32)
+        for axis, size in enumerate(map(int, shape[batch : batch + length])):
+            rows = rows * size + f.modulus_floor(narrow(b, tuples, 2, axis, 1), size)
+        flat = reshape(b, rows.value, shape=(-1,))
+        parts = reshape(b, grads[0], shape=(flat.shape[0], -1))
+        return [reshape(b, sum_by_index(b, parts, flat, 0, product(shape[: batch + length])), shape=x.shape), None]
+
 
 class ScatterNd(_Tuples):
     name = "scatter_nd"
@@ -249,9 +262,7 @@ class OneHot(Op):
 
 
 def _as_indices(b: Builder, indices: Value) -> Value:
-    """Inline numbers are floats in a spec, and DirectML has no narrow indices."""
-    if indices.data is not None and indices.dtype.is_float and np.all(indices.data % 1 == 0):
-        return b.constant(indices.data, DType.INT32)
+    """DirectML has no indices narrower than 32 bits."""
     return (
         b.op("cast", indices, dtype=DType.INT32) if not indices.dtype.is_float and indices.dtype.bits < 32 else indices
     )

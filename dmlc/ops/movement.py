@@ -143,6 +143,9 @@ class Padding(Op):
         exact = dtype in (DType.FLOAT32, DType.FLOAT16) or fits_float32(value)
         return self.struct_attributes(version, padding_value=float(value)) if exact else None
 
+    def least_level(self, version: str, node: Node) -> str:
+        return {"symmetric": "3.0", "wrap": "6.4"}.get(self.padding_mode, "")
+
     def decompose(self, b: Builder, node: Node) -> Value:
         x = node.operands[0]
         for axis, start, end in self._padded_axes():

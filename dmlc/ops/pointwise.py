@@ -56,6 +56,11 @@ class Formula(Pointwise):
             return super().gradient(b, node, *grads)
         f = Terms(b)
         x, *others = map(f, node.operands)
+        if activation := vars(self).get("fused_activation"):
+            plain = b.apply(self.replace(fused_activation=None), *node.inputs)
+            activated = b.apply(activation, plain)
+            assert plain.producer and activated.producer
+            return plain.producer.op.gradient(b, plain.producer, *activation.gradient(b, activated.producer, *grads))
         found = rule(f, f(grads[0]), f(node.output), scaled(self, x), *others, **self._arguments())
         first, *rest = found if isinstance(found, tuple) else (found,)
         if isinstance(first, Term) and (scale_bias := vars(self).get("scale_bias")):

@@ -9,8 +9,16 @@ from dmlc.builder import Builder, layer
 from dmlc.dims import Shape, equal, product
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
-from dmlc.ops.fields import expect, expect_integers, expect_same_dtype, expect_same_shape, integer_range, resized
-from dmlc.ops.pointwise import Pointwise, as_values, is_float
+from dmlc.ops.fields import (
+    expect,
+    expect_integers,
+    expect_same_dtype,
+    expect_same_shape,
+    integer_range,
+    resized,
+    scalar,
+)
+from dmlc.ops.pointwise import Pointwise, is_float
 from dmlc.ops.terms import Terms
 from dmlc.ops.views import beneath_views, broadcast, reshape, with_rank
 from dmlc.tensor import DType, TensorType, normalize_axis
@@ -111,11 +119,20 @@ def _cast_beneath(b: Builder, x: Value, dtype: DType) -> Value:
     return b.op("cast", x, dtype=dtype)
 
 
-def _laid_out(b: Builder, x: Value, scale: Any, zero_point: Any, dtype: DType, axis: int | None) -> list[Value]:
-    (scale,) = as_values(b, [scale], x.dtype if x.dtype.is_float else DType.FLOAT32)
+def as_zero_point(b: Builder, given: Value | None, dtype: DType) -> Value | None:
+    """Whole numbers written in a spec are int64, which no zero point is: they take the dtype that is needed."""
+    if not given or given.data is None or given.dtype != DType.INT64:
+        return given
+    for extreme in (given.data.min(initial=0), given.data.max(initial=0)):
+        scalar(int(extreme), dtype)
+    return b.constant(given.data, dtype)
+
+
+def _laid_out(
+    b: Builder, x: Value, scale: Value, zero_point: Value | None, dtype: DType, axis: int | None
+) -> list[Value]:
     # Leaving the zero point out needs feature level 6.2.
-    (zero_point,) = as_values(b, [0 if zero_point is None else zero_point], dtype)
-    parameters = [scale, zero_point]
+    parameters = [scale, as_zero_point(b, zero_point, dtype) or b.constant(0, dtype)]
     if axis is not None:
         along = resized((1,) * x.rank, normalize_axis(axis, x.rank), -1)
         parameters = [reshape(b, value, shape=along) if value.rank == 1 else value for value in parameters]
@@ -136,6 +153,7 @@ def quantize_linear(
 
     The output has the zero point's dtype, or else `output_dtype`, or else uint8.
     """
+    zero_point = as_zero_point(b, zero_point, output_dtype or DType.UINT8)
     dtype = quantized_dtype(zero_point, output_dtype)
     return b.apply(QuantizeLinear(output_dtype=dtype), x, *_laid_out(b, x, scale, zero_point, dtype, axis))
 

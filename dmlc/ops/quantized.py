@@ -14,7 +14,7 @@ from dmlc.dml import schema
 from dmlc.graph import Node, Value
 from dmlc.op import OPS, Array, Namespace, Op
 from dmlc.ops.fields import Ints, expect, expect_integers, expect_same_dtype, per_axis, resized
-from dmlc.ops.quantize import centred, dequantized, quantized_dtype, saturated
+from dmlc.ops.quantize import as_zero_point, centred, dequantized, quantized_dtype, saturated
 from dmlc.ops.terms import Terms
 from dmlc.ops.views import broadcast, common_shape, reshape, squeeze, unsqueeze
 from dmlc.tensor import DType, TensorType
@@ -38,6 +38,8 @@ class _Quantized(Op):
     def _add(cls, b: Builder, tensors: dict[str, Any], fields: dict[str, Any]) -> Value:
         rank = next(iter(tensors.values())).rank
         for owner, axis in cls.varies.items():
+            dtype = tensors[owner].dtype if owner in tensors else fields.get("output_dtype", DType.UINT8)
+            tensors[f"{owner}ZeroPoint"] = as_zero_point(b, tensors[f"{owner}ZeroPoint"], dtype)
             for name in (f"{owner}Scale", f"{owner}ZeroPoint"):
                 if value := tensors.get(name):
                     shape = resized((1,) * rank, (axis or 0) % rank, product(value.shape))

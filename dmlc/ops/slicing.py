@@ -189,4 +189,5 @@ def _take(b: Builder, x: Value, windows: Sequence[tuple[Size, Size, int]]) -> Va
     if all(window == (0, size, 1) for window, size in zip(windows, x.shape)):
         return x
     offsets, sizes, strides = zip(*windows)
-    return b.apply(Slice(input_window_offsets=offsets, input_window_sizes=sizes, input_window_strides=strides), x)
+    op = Slice(input_window_offsets=offsets, input_window_sizes=sizes, input_window_strides=strides)
+    return filled(b, 0, op.infer(x.type)) if 0 in sizes else b.apply(op, x)
