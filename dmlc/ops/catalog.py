@@ -18,6 +18,9 @@ class Input(NamedTuple):
     # Takes any number of values.
     variadic: bool
 
+    def __str__(self) -> str:
+        return self.name + ("..." if self.variadic else "?" * self.optional)
+
 
 class FieldInfo(NamedTuple):
     annotation: Any
@@ -34,6 +37,16 @@ class Signature(NamedTuple):
 
 def names() -> list[str]:
     return sorted(OPS.keys() | LAYERS.keys())
+
+
+def activations() -> list[str]:
+    """What a field that holds an activation may name."""
+    return [name for name, op in OPS.items() if name == "clip" or (op.dml and op.dml[0].startswith("ACTIVATION"))]
+
+
+def family(name: str) -> str:
+    """The module that defines it."""
+    return (OPS.get(name) or LAYERS[name]).__module__.rpartition(".")[2]
 
 
 def signature(name: str) -> Signature:
@@ -59,4 +72,4 @@ def op_signature(name: str) -> Signature:
     tensors = schema.struct(op.dml[-1]).inputs if op.dml else []
     inputs = [Input(schema.snake_case(f.name.replace("Tensor", "")), f.optional, bool(f.count_field)) for f in tensors]
     fields = {name: FieldInfo(annotations[name], default) for name, default in op.defaults.items()}
-    return Signature(op.name, inspect.getdoc(op) or "", inputs, fields)
+    return Signature(op.name, inspect.cleandoc(op.__doc__ or ""), inputs, fields)

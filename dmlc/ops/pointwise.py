@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -112,14 +113,15 @@ def define(
     `decomposition(f, *inputs, **fields)` gives the output from simpler operators, or None.
     """
     versions = tuple(dml.split())
-    optional = {"DML_SCALE_BIAS*": "tuple[float, float] | None", "DML_OPERATOR_DESC*": "Op | None"}
+    optional = {"DML_SCALE_BIAS*": tuple[float, float] | None, "DML_OPERATOR_DESC*": Op | None}
     annotations: dict[str, Any] = {}
     values = {}
     for field in schema.struct(versions[-1]).attributes:
         key = schema.snake_case(field.name)
         members = schema.ENUMS.get(field.c_type)
-        annotations[key] = Literal[*members] if members else optional.get(field.c_type, "float")
+        annotations[key] = Literal[*members] if members else optional.get(field.c_type, float)
         values[key] = None if field.optional else defaults.get(key, REQUIRED)
+    module = sys._getframe(1).f_globals["__name__"]  # The caller's, as namedtuple does.
     rules = {"formula": formula, "derivative": derivative, "decomposition": decomposition}
-    about = {"name": name, "dml": versions, "result_dtype": result_dtype, "__doc__": doc, "__module__": __name__}
+    about = {"name": name, "dml": versions, "result_dtype": result_dtype, "__doc__": doc, "__module__": module}
     return type(name, (base,), {"__annotations__": annotations} | about | rules | values)

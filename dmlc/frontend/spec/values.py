@@ -174,7 +174,7 @@ def _activation(entry: Entry, scope: Scope) -> Op:
     """A name, or a mapping with `op` and the activation's fields."""
     entries = dict(entry.mapping(required=["op"])) if isinstance(entry.content, dict) else {"op": entry}
     name = read(entries.pop("op"), str, scope).lower()
-    activations = [key for key, op in OPS.items() if (op.dml and op.dml[0].startswith("ACTIVATION")) or key == "clip"]
+    activations = catalog.activations()
     if name not in activations:
         raise Error(f"unknown activation {name!r}", hint=did_you_mean(name, activations))
     return OPS[name](**read_fields(entries, catalog.op_signature(name), scope, entry))
