@@ -22,6 +22,17 @@ class View(Op):
         raise NotImplementedError
 
 
+def even_runs(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
+    """The size and stride of each run of axes that steps evenly through memory."""
+    runs: list[tuple[Size, Size]] = []
+    for size, stride in zip(shape, strides):
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = runs[-1][0] * size, stride
+        elif size != 1:
+            runs.append((size, stride))
+    return runs
+
+
 class Reshape(View):
     name = "reshape"
     shape: Shape
@@ -37,13 +48,8 @@ class Reshape(View):
     def restride(self, x: TensorType, strides: Shape) -> Shape | None:
         if same_addresses(x.shape, strides, packed_strides(x.shape)):
             return packed_strides(self.shape)
-        # Axes that step evenly through memory merge into runs. Each new axis must lie within one run.
-        runs: list[tuple[Size, Size]] = []
-        for size, stride in zip(x.shape, strides):
-            if runs and runs[-1][1] == size * stride:
-                runs[-1] = runs[-1][0] * size, stride
-            elif size != 1:
-                runs.append((size, stride))
+        # Each new axis must lie within one run.
+        runs = even_runs(x.shape, strides)
         new_strides: list[Size] = []
         covered: Size = 1
         for size in reversed(self.shape):

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from dmlc.dims import Shape, blame, hint
+from dmlc.dml.contract import MAX_RANK
 from dmlc.dml.desc import OperatorDesc, TensorDesc
 from dmlc.dml.program import HOST, Buffer, Operator, Port, Role
 from dmlc.dml.support import GRAPH_LEVEL, required_level
 from dmlc.errors import Error, Origin, Unsupported, raise_all
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.versions import choose_version
-from dmlc.ops.views import View
+from dmlc.ops.views import View, even_runs
 from dmlc.options import DEFAULT_FEATURE_LEVEL, Options
-from dmlc.tensor import packed_strides, same_addresses
+from dmlc.tensor import TensorType, packed_strides, same_addresses
 
 
 @dataclass
@@ -94,10 +95,13 @@ class _Lowering:
     def _choose(self, node: Node) -> OperatorDesc:
         limit = self.options.feature_level
         desc, level = choose_version(node, self.graph.uses, limit or DEFAULT_FEATURE_LEVEL, self.options.operators)
-        if limit and level > limit:
+        self._reach(level, desc)
+        return desc
+
+    def _reach(self, level: str, desc: OperatorDesc) -> None:
+        if (limit := self.options.feature_level) and level > limit:
             raise Unsupported(f"{desc.type} needs feature level {level} here, and the target is {limit}")
         self.result.level = max(self.result.level, level)
-        return desc
 
     def _host_desc(self, node: Node) -> OperatorDesc:
         inputs, outputs = (tuple(TensorDesc.packed(x.type) for x in side) for side in (node.operands, node.outputs))
@@ -118,12 +122,20 @@ class _Lowering:
     def _copy(self, value: Value, name: str, origin: Origin | None) -> _Place:
         packed = TensorDesc.packed(value.type)
         target = self._new_buffer(Buffer(f"{value.name}/packed", "intermediate", packed), value)
+        source, destination = self._place(value), target
+        if value.rank > MAX_RANK or self.options.feature_level == GRAPH_LEVEL:
+            # As few axes as will do, and the 4 that the lowest feature level asks for.
+            runs = even_runs(value.shape, source.strides)
+            shape, strides = zip(*[(1, 1)] * (4 - len(runs)), *runs)
+            value = Value(value.name, TensorType(value.dtype, shape))
+            source, destination = _Place(source.buffer, strides), _Place(target.buffer, packed_strides(shape))
+            packed = TensorDesc.packed(value.type)
         desc = OperatorDesc("ELEMENT_WISE_IDENTITY", (packed,), (packed,), {"ScaleBias": None})
         try:
-            self.result.level = max(self.result.level, required_level(desc))
+            self._reach(required_level(desc), desc)
         except Unsupported as refusal:
             raise Unsupported(f"{value.name} needs a copy, and {refusal.message}", origin) from None
-        self._emit(name, origin, desc, [(value, self._place(value))], [(value, target)])
+        self._emit(name, origin, desc, [(value, source)], [(value, destination)])
         return target
 
     def _emit(
