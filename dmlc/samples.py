@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dmlc.dims import Expr, Guard, evaluate
+from dmlc.builder import Builder
+from dmlc.dims import Expr, Guard, evaluate, free_dims
 from dmlc.dml.program import Port
 from dmlc.errors import Error, did_you_mean, import_extra, located, warn
 from dmlc.files import explained, relative_to
@@ -18,7 +19,10 @@ from dmlc.frontend.spec.document import Entry
 from dmlc.frontend.spec.values import Scope, read, read_operand
 from dmlc.frontend.weight_files import read_array, read_arrays
 from dmlc.frontend.weights import seeded_uniform
-from dmlc.graph import Graph
+from dmlc.graph import Graph, Value
+from dmlc.ops.evaluate import evaluate as evaluate_graph
+from dmlc.ops.pixels import complete, frames_type, to_tensor
+from dmlc.pixels import Pixels
 
 # Each sample is a file, a folder of ONNX test data, or arrays by name.
 _Source = str | os.PathLike[str] | Mapping[str, np.ndarray]
@@ -34,16 +38,16 @@ def read_sample(
     """`fields` has any of SAMPLE_KEYS. `folder` stands for `data`, and `dims` for the model's defaults."""
     graph, owner = model.graph, model.sources[0]
     ports = list(graph.inputs)
-    entries = by_port(fields.get("inputs"), ports)
+    entries, given_dims = by_port(fields.get("inputs"), ports), _read_dims(model, fields.get("dims"))
     if "data" in fields:
         folder = relative_to(owner, fields["data"].text())
     with located(fields["data"].origin if "data" in fields else None):
         arrays = read_test_data(folder, "input", ports) if folder else {}
     for port in ports:
         if (entry := entries.get(port.name)) and not isinstance(entry.content, dict):
-            arrays[port.name] = read_values(entry, port, owner)
+            arrays[port.name] = read_values(entry, port, owner, given_dims)
 
-    sizes = {**graph.dims, **(dims or {}), **_dims_of(graph, arrays), **_read_dims(model, fields.get("dims"))}
+    sizes = {**graph.dims, **(dims or {}), **_dims_of(graph, arrays), **given_dims}
     seed = abs(read(fields["seed"], int)) if "seed" in fields else 0
     inputs = {}
     for port in ports:
@@ -88,22 +92,22 @@ def by_port(entry: Entry | None, ports: Sequence[Port]) -> dict[str, Entry]:
     return entry.mapping([port.name for port in ports]) if entry else {}
 
 
-def read_values(entry: Entry, port: Port, owner: Path) -> np.ndarray:
+def read_values(entry: Entry, port: Port, owner: Path, dims: Mapping[str, int]) -> np.ndarray:
     """Inline numbers, or the contents of the file that the entry names."""
     if (numbers := read_operand(entry, Scope())) is not None:
         return np.asarray(numbers)
     with located(entry.origin):
-        return read_tensor(relative_to(owner, entry.text()), port)
+        return read_tensor(relative_to(owner, entry.text()), port, dims)
 
 
 def is_picture(path: Path) -> bool:
     return path.suffix.lower() not in (".npy", ".pb", *_ARCHIVES)
 
 
-def read_tensor(path: Path, port: Port) -> np.ndarray:
+def read_tensor(path: Path, port: Port, dims: Mapping[str, int]) -> np.ndarray:
     suffix = path.suffix.lower()
     if is_picture(path):
-        return _read_picture(path, port)
+        return _read_picture(path, port, dims)
     if suffix == ".npy":
         return read_array(path)
     if suffix == ".pb":
@@ -129,14 +133,20 @@ def _read_onnx_tensor(path: Path) -> np.ndarray:
         raise Error(f"cannot read {path} as an ONNX tensor: {error}") from error
 
 
-def _read_picture(path: Path, port: Port) -> np.ndarray:
-    from PIL import Image
+def _read_picture(path: Path, port: Port, dims: Mapping[str, int]) -> np.ndarray:
+    """As a session converts one: free dimensions follow the picture, and it is cropped and scaled to any others."""
+    from dmlc.runtime.pictures import read_picture
 
-    image = port.as_image()
-    with explained("read", path), Image.open(path) as opened:
-        planes = np.atleast_3d(np.asarray(opened.convert("L" if image.order == "l" else "RGB"))).transpose(2, 0, 1)
-    black, white = np.array(image.levels).T[:, :, None, None]
-    return (black + planes[:: -1 if image.order == "bgr" else 1] / 255 * (white - black))[None]
+    image, frame = port.as_image(), np.atleast_3d(read_picture(path))
+    size = tuple(
+        evaluate(n, dims) if free_dims(n) <= dims.keys() else own for n, own in zip(port.shape[2:], frame.shape)
+    )
+    pixels = complete(Pixels("rgb8" if frame.shape[2] == 3 else "gray8", frame.shape[1], frame.shape[0]), (1, 1, *size))
+    b, frames = Builder(), Value("frames", frames_type(pixels, 1))
+    graph = b.finish({}, {Port("frames", *frames.type): frames}, {port: to_tensor(b, frames, pixels, image, size)})
+    tensor = evaluate_graph(graph, {"frames": frame[None]})[port.name]
+    batch = evaluate(port.shape[0], dims) if free_dims(port.shape[0]) <= dims.keys() else 1
+    return np.repeat(tensor if port.dtype.is_float else tensor.round(), batch, axis=0)
 
 
 def _whole_sample(model: Model, source: Path | Mapping[str, np.ndarray]) -> Sample:
@@ -147,7 +157,7 @@ def _whole_sample(model: Model, source: Path | Mapping[str, np.ndarray]) -> Samp
             return read_sample(model, {}, source)
         if len(graph.inputs) > 1 and source.suffix.lower() not in _ARCHIVES:
             raise Error(f"{source} holds one tensor, and there are {len(graph.inputs)} inputs", hint="use an .npz file")
-        source = {port.name: read_tensor(source, port) for port in graph.inputs}
+        source = {port.name: read_tensor(source, port, {}) for port in graph.inputs}
     if missing := [port.name for port in graph.inputs if port.name not in source]:
         raise Error(f"a calibration sample lacks the input {missing[0]!r}")
     sizes = {**graph.dims, **_dims_of(graph, source)}

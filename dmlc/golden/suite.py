@@ -124,7 +124,7 @@ class Suite:
             outputs = read_test_data(folder, "output", list(ports.values())) if folder else {}
         clipped: dict[str, Any] = {}
         for name, entry in by_port(case.fields.get("expected"), list(ports.values())).items():
-            array = read_values(entry, ports[name], self.path)
+            array = read_values(entry, ports[name], self.path, {})
             if array.dtype.kind not in "fiub":
                 raise entry.error(f"the expected {name} holds {array.dtype}, not numbers")
             is_file = bool(array.ndim) and isinstance(entry.content, str)

@@ -62,7 +62,7 @@ def diagnose(golden: Golden, target: Target, device: Device, passes: Callable[[A
     if golden.record and (changed := _changed_model(written, reference, golden.record)):
         return changed
     if not passes(_outputs(written, reference)):
-        text = "the graph as written, in float64, already differs from the expected output, so no pass or kernel is at fault"
+        text = "the graph as written already differs from what is expected, so no pass or kernel is at fault"
         return Diagnosis("model", text, next(iter(written.outputs.values())).producer)
     named = {value.name: array for value, array in reference.items()}
     return _faulty_pass(golden, target, named, passes) or _faulty_run(golden, target, device, named, passes)

@@ -9,6 +9,8 @@ import numpy as np
 
 from dmlc.dml.program import Capabilities, Variant
 from dmlc.errors import DeviceError, Error
+from dmlc.options import parse_precision
+from dmlc.runtime.cpu import half_sums, kernels
 from dmlc.runtime.cpu.executable import CpuExecutable
 from dmlc.runtime.device import Device, Executable, Memory
 
@@ -21,8 +23,12 @@ class CpuDevice(Device):
     capabilities = Capabilities(layout="nhwc")
     in_host_memory = True
 
+    def __init__(self, accumulate: str = "fp32") -> None:
+        """With `accumulate="fp16"`, operators in fp16 also keep their running sums in it."""
+        self._kernels = half_sums if parse_precision(accumulate) == "fp16" else kernels
+
     def load(self, variant: Variant) -> Executable:
-        return CpuExecutable(variant)
+        return CpuExecutable(variant, self._kernels.compute_for)
 
     def allocate(self, size: int) -> Memory:
         try:

@@ -23,7 +23,8 @@ _SMALL_BYTES = 32 * 1024
 
 
 class CpuExecutable(Executable):
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, compute_for: Callable[..., Any] = compute_for) -> None:
+        self._compute_for = compute_for
         plan = plan_arena(variant)
         arena = aligned_bytes(plan.size)
         self._stored = {i: arena[at:][: hint(variant.buffers[i].tensor.total_bytes)] for i, at in plan.offsets.items()}
@@ -60,7 +61,7 @@ class CpuExecutable(Executable):
             return kernel_for(desc), sources, targets, operator
         is_weight = [index is not None and self._buffers[index].role == "weight" for index in operator.inputs]
         return (
-            compute_for(desc, [x if fixed else None for x, fixed in zip(sources, is_weight)]),
+            self._compute_for(desc, [x if fixed else None for x, fixed in zip(sources, is_weight)]),
             sources,
             targets,
             operator,
