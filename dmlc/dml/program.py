@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -232,6 +233,12 @@ class Program:
             )
         preferred = [variant for variant in usable if variant.layout == device.layout]
         return (preferred or [v for v in usable if v.vendor in (None, device.vendor)] or usable)[0]
+
+    def save(self, target: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Write it as one file, which `dmlc.load` reads without the model or the compiler."""
+        from dmlc.dml.saved import save
+
+        save(self, target)
 
     def broken_guard(self, dims: Mapping[str, int]) -> Guard | None:
         return next((guard for guard in self.guards if not guard.holds(dims)), None)

@@ -1,0 +1,121 @@
+"""dmlc run"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from dmlc.cli.shared import compile_options, device_options, model_argument
+from dmlc.errors import Error
+
+if TYPE_CHECKING:
+    from dmlc.cli.run_inputs import Item
+    from dmlc.dml.program import Program
+
+# How many frames may wait between one stage and the next, which is what bounds the memory.
+_DEPTH = 3
+_SHOWN = 5
+
+
+@click.command("run")
+@model_argument
+@click.option("-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="An input; repeat for several.")
+@click.option("-o", "--output", "outputs", multiple=True, metavar="[NAME=]FILE", help="An output; likewise.")
+@click.option("--fps", type=click.FloatRange(0.01, 1000), help="A written video's rate; by default the input's, or 30.")
+@device_options
+@compile_options
+def command(
+    model: Path,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    fps: float | None,
+    open_device: Callable[[], Any],
+    settings: dict[str, Any],
+) -> None:
+    """Run a spec, an ONNX model or a saved Program.
+
+    A FILE is a .npy or .npz file, a picture, a folder of frames or a video. Free dimensions follow the
+    inputs. NAME= may be left out where there is one input or output, and for a .npz file that has them all.
+    Without -o, a summary of each output is printed.
+
+    \b
+    Examples:
+      dmlc run graphs/superres.yaml -i photo.png -o photo-2x.png
+      dmlc run graphs/superres.yaml -i clip.mp4 -o clip-2x.mp4 --precision fp16
+      dmlc run model.onnx -i a=a.npy -i b=b.npy -o results.npz
+    """
+    from dmlc.cli.run_inputs import Inputs
+    from dmlc.cli.run_outputs import Outputs
+    from dmlc.options import EVERY_IMAGE
+    from dmlc.runtime.session import Session
+
+    program, model_files = _program(model, settings)
+    with Session(program, open_device()) as session:
+        given = Inputs(inputs, session.inputs, session.state)
+        with Outputs(outputs, session.outputs, given, [*model_files, *given.files], fps) as written:
+            pixels: Any = {EVERY_IMAGE: False} | written.pixels
+
+            def start(item: Item) -> Future[dict[str, Any]]:
+                return session.run_async(item.values, pixels=pixels)
+
+            def summarize(item: Item, results: Mapping[str, np.ndarray]) -> None:
+                for name, values in results.items():
+                    click.echo(f"{item.stem}: " * given.is_series + f"{name} {_summary(values)}")
+
+            finished = _overlapped(given, start, written.write if outputs else summarize)
+            if not sum(_with_progress(finished, given.count) if given.is_series and outputs else finished):
+                raise Error("the input has no frames")
+            written.finish()
+
+
+def _program(model: Path, settings: Mapping[str, Any]) -> tuple[Program, Sequence[Path]]:
+    """With the files that it came from."""
+    from dmlc.dml import saved
+
+    if saved.is_saved(model):
+        if settings:
+            raise Error(f"{model} is compiled already, so it takes no compiler options")
+        return saved.load(model), [model]
+    from dmlc.compiler import compilation
+
+    result = compilation(model, **settings)
+    return result.program, result.model.sources
+
+
+def _overlapped(
+    items: Iterable[Item], start: Callable[[Item], Future[Any]], write: Callable[[Item, Any], None]
+) -> Iterator[int]:
+    """Reads, runs and writes on a thread each. Yields 1 for every item that has been written."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+        reads = deque(reader.submit(next, source, None) for _ in range(_DEPTH))
+        writes: deque[Future[None]] = deque()
+        while (item := reads.popleft().result()) is not None:
+            reads.append(reader.submit(next, source, None))
+            writes.append(writer.submit(lambda done, run: write(done, run.result()), item, start(item)))
+            if len(writes) > _DEPTH:
+                yield writes.popleft().result() or 1
+        for last in writes:
+            yield last.result() or 1
+
+
+def _with_progress(steps: Iterable[int], total: int | None) -> Iterable[int]:
+    from tqdm import tqdm
+
+    return tqdm(steps, total=total, unit="frame", disable=None)
+
+
+def _summary(values: np.ndarray) -> str:
+    text = f"{values.dtype}{list(values.shape)}"
+    if values.size <= 2 * _SHOWN:
+        return f"{text}: {np.array2string(values.ravel(), max_line_width=1000, precision=5)}"
+    if values.size in values.shape:
+        scores = values.ravel()
+        return f"{text}, largest: " + ", ".join(f"[{i}] {scores[i]:.5g}" for i in np.argsort(scores)[::-1][:_SHOWN])
+    return f"{text}: from {values.min():.5g} to {values.max():.5g}, mean {values.mean(dtype=np.float64):.5g}"
