@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dmlc.dml.saved import load as load
     from dmlc.frontend.custom import Block as Block
     from dmlc.frontend.custom import Function as Function
+    from dmlc.generator import generate as generate
     from dmlc.pixels import Image as Image
     from dmlc.pixels import Pixels as Pixels
     from dmlc.runtime.devices import open_device as open_device
@@ -32,6 +33,7 @@ _HOMES = {
     "Program": "dmlc.dml.program",
     "Session": "dmlc.runtime.session",
     "compile": "dmlc.compiler",
+    "generate": "dmlc.generator",
     "load": "dmlc.dml.saved",
     "open_device": "dmlc.runtime.devices",
 }
