@@ -15,7 +15,8 @@ from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.fields import expect, expect_positive, expect_same_dtype
 from dmlc.ops.matrix import project
-from dmlc.ops.movement import join, narrow
+from dmlc.ops.movement import join
+from dmlc.ops.slicing import narrow
 from dmlc.ops.softmax import Softmax
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.ops.views import broadcast, reshape, transpose

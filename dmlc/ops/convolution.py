@@ -15,7 +15,7 @@ from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.activations import before_activation
 from dmlc.ops.fields import Ints, Parameter, expect, expect_positive, expect_same_dtype, per_axis
-from dmlc.ops.movement import Slice, narrow
+from dmlc.ops.slicing import Slice, narrow
 from dmlc.ops.views import per_channel, reshape, transpose
 from dmlc.ops.windows import Padding, Window, Windowed
 from dmlc.tensor import TensorType

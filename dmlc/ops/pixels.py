@@ -11,8 +11,8 @@ from dmlc.builder import Builder
 from dmlc.dims import Shape, Size, align, equal, hint
 from dmlc.graph import Value
 from dmlc.ops.fields import expect
-from dmlc.ops.movement import Slice
 from dmlc.ops.resample import Resample
+from dmlc.ops.slicing import Slice
 from dmlc.pixels import LUMA, Image, Pixels
 from dmlc.tensor import NHWC, DType, TensorType
 

@@ -10,8 +10,9 @@ from dmlc.dims import same_shape
 from dmlc.graph import Value
 from dmlc.op import OPS
 from dmlc.ops.fields import Ints, expect, expect_positive
-from dmlc.ops.movement import join, narrow
+from dmlc.ops.movement import join
 from dmlc.ops.recurrent import GatedRecurrentUnit, LongShortTermMemory, Recurrent, RecurrentNetwork
+from dmlc.ops.slicing import narrow
 from dmlc.ops.views import reshape, transpose, with_rank
 
 # For each of DirectML's gates, its place among PyTorch's.

@@ -17,8 +17,9 @@ from dmlc.dims import Size, ceil_div, hint, hints
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.convolution import Convolution
 from dmlc.ops.depth_space import DepthToSpace
-from dmlc.ops.movement import Padding, Slice
+from dmlc.ops.movement import Padding
 from dmlc.ops.resample import Resample
+from dmlc.ops.slicing import Slice
 from dmlc.passes.context import Context
 from dmlc.passes.rewrite import Replacement, Rewriter, rewrite
 

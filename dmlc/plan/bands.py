@@ -10,9 +10,10 @@ from dmlc.dims import Size, ceil_div, equal, hint
 from dmlc.graph import Node, Value
 from dmlc.ops.convolution import Convolution
 from dmlc.ops.depth_space import DepthToSpace, SpaceToDepth
-from dmlc.ops.movement import Padding, Slice, narrow
+from dmlc.ops.movement import Padding
 from dmlc.ops.pointwise import Pointwise
 from dmlc.ops.resample import Resample
+from dmlc.ops.slicing import Slice, narrow
 from dmlc.ops.views import Broadcast
 from dmlc.ops.windows import span
 from dmlc.passes.patterns import unbroadcast
