@@ -33,6 +33,17 @@ _COMPILE_OPTIONS = [
 ]
 _PASSED_ON = ("weights", "vendor", "layout", "precision", "ownership", "feature_level", "memory_budget")
 
+library_option = click.option("--library", type=PATH, help="DirectML's library or its folder; else the system's.")
+_DEVICE_OPTIONS = [
+    click.option("--device", default="auto", metavar="auto|directml|pydirectml|cuda|cpu", help="Where to run."),
+    click.option("--adapter", help="high-performance (if not given), low-power, default, warp, an index or luid:HEX."),
+    library_option,
+    click.option("--debug-layer", is_flag=True, default=None, help="Turn on D3D12's and DirectML's debug layers."),
+    click.option("--meta-commands/--no-meta-commands", default=None, help="Let DirectML use the driver's kernels."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="Give a DirectML adapter up after this; 15 s."),
+]
+_DIRECTML_SETTINGS = ("adapter", "library", "debug_layer", "meta_commands", "timeout")
+
 
 def compile_options(command: Command) -> Command:
     """Adds the compiler's options. The command gets those given as `settings`, ready for `dmlc.compile`."""
@@ -55,22 +66,33 @@ def compile_options(command: Command) -> Command:
 
 
 def device_options(command: Command) -> Command:
-    """Adds --device. The command gets `open_device`, which opens the chosen device and says which it is."""
+    """Adds --device and DirectML's options. The command gets `open_device`, which opens the chosen device and says which it is."""
 
     @wraps(command)
     def gathered(device: str, **arguments: Any) -> Any:
+        settings = directml_settings(arguments)
+
         def open_chosen() -> Any:
             from dmlc.runtime.devices import open_device
 
-            opened = open_device(device)
+            opened = open_device(device, **settings)
             if device == "auto":
                 click.echo(f"device: {opened.name} ({opened.description})", err=True)
             return opened
 
         return command(open_device=open_chosen, **arguments)
 
-    option = click.option("--device", default="auto", metavar="auto|directml|pydirectml|cuda|cpu", help="Where to run.")
-    return _decorated(gathered, [option])
+    return device_choice(gathered)
+
+
+def device_choice(command: Command) -> Command:
+    """Adds the same options as plain arguments, for `directml_settings`."""
+    return _decorated(command, _DEVICE_OPTIONS)
+
+
+def directml_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Takes DirectML's options out of `arguments`, and gives those that were set, ready for `open_device`."""
+    return {name: value for name in _DIRECTML_SETTINGS if (value := arguments.pop(name)) is not None}
 
 
 def _decorated(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from dmlc.errors import Error
+from dmlc.errors import DeviceError, Error
 from dmlc.options import choice
 from dmlc.runtime.device import Device
 
 DEVICE_NAMES = ("auto", "directml", "pydirectml", "cuda", "cpu")
+_DIRECTML_SETTINGS = {"adapter", "queue", "library", "system_library", "debug_layer", "meta_commands", "timeout"}
 
 
 def open_device(name: str = "auto", **settings: Any) -> Device:
-    """`auto` takes a hardware DirectML adapter, else `cuda`, else `cpu`. Any other name never falls back."""
+    """`auto` takes a hardware DirectML adapter, else `cuda`, else `cpu`. Any other name never falls back.
+
+    Giving one of DirectML's settings asks for `directml` just as its name does.
+    """
     name = choice("device", name, DEVICE_NAMES)
+    if given := sorted(_DIRECTML_SETTINGS & settings.keys()):
+        if name not in ("auto", "directml"):
+            raise Error(f"{given[0]} is a setting of the directml device, not of {name}")
+        name = "directml"
     if name != "auto":
         return import_module(f"dmlc.runtime.{name}").open_device(**settings)
+    if settings:
+        raise Error(f"the setting {next(iter(settings))} needs a device by name, not auto")
     for candidate in ("directml", "cuda"):
-        try:
-            return open_device(candidate, **settings)
-        except (Error, ModuleNotFoundError):
-            continue
+        with suppress(DeviceError):
+            return open_device(candidate)
     return open_device("cpu")

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import json
+import threading
 import traceback
 from collections import Counter
 from ctypes import c_bool, c_char_p, c_int32, c_uint32, c_uint64
@@ -10,6 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dmlc.options import VENDOR_IDS
+from dmlc.runtime.directml.queue import CLEANUP_THREAD
 from tests.standin.graphs import Host, Violation
 
 E_OUTOFMEMORY = 0x8007000E
@@ -91,6 +93,11 @@ class StandIn:
     def __exit__(self, failure, *_):
         while self._devices:
             self._devices.pop().close()
+        # A device that timed out releases its objects only once its queue drains.
+        for thread in threading.enumerate():
+            if thread.name == CLEANUP_THREAD:
+                self.resume()
+                thread.join(10)
         if failure and issubclass(failure, Exception) and self.violations:
             print("The stand-in saw:", *self.violations, sep="\n")
         if not failure:

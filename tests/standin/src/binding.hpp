@@ -11,9 +11,15 @@ struct BindingTable : Child<IDMLBindingTable> {
     size_t first = 0, count = 0;
     std::shared_ptr<const Bindings> bindings;
 
+    // A table holds a reference to its dispatchable, and to nothing else.
+    void destroy() override {
+        if (target) dynamic_cast<Object*>(target)->release();
+        target = nullptr;
+    }
+
     HRESULT OnReset(const DML_BINDING_TABLE_DESC* desc) override {
         requireNotRemoved();
-        target = nullptr;
+        destroy();
         if (!desc) return S_OK;
         auto dispatchable = dynamic_cast<Dispatchable*>(argument<Object>(desc->Dispatchable, "the dispatchable"));
         require(dispatchable, "the dispatchable is not of the right interface");
@@ -29,6 +35,7 @@ struct BindingTable : Child<IDMLBindingTable> {
                 "the CPU and GPU handles name different descriptors");
         require(first + desc->SizeInDescriptors <= heap->descriptors.size(), "the table runs past its heap");
         target = dispatchable;
+        ++dynamic_cast<Object*>(target)->references;
         bindings = std::make_shared<Bindings>(
             Bindings{std::vector<Range>(target->inputSlots.size()), std::vector<Range>(target->outputSlots.size()), {}, {}});
         return S_OK;

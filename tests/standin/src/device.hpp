@@ -6,10 +6,6 @@
 
 namespace standin {
 
-struct Debug : Com<ID3D12Debug> {
-    void OnEnableDebugLayer() override { home->debugLayerEnabled = true; }
-};
-
 struct InfoQueue : Com<ID3D12InfoQueue> {
     std::vector<std::string>& messages;
 
@@ -127,6 +123,14 @@ struct Device : Com<ID3D12Device>, AdapterIdentity {
         if (rows) *rows = desc->Height;
         if (rowBytes) *rowBytes = row;
         if (total) *total = (desc->Height - 1) * pitch + row;
+    }
+};
+
+struct Debug : Com<ID3D12Debug> {
+    void OnEnableDebugLayer() override {
+        for (Device* device : live<Device>(*home))
+            if (!device->debugLayer) device->remove(DXGI_ERROR_DEVICE_RESET);
+        home->debugLayerEnabled = true;
     }
 };
 

@@ -3,11 +3,30 @@
 
 #ifndef _WIN32
 #include <sys/eventfd.h>
+#include <unistd.h>
 #endif
 
 #include "command_list.hpp"
 
 namespace standin {
+
+// Like the kernel, it holds a reference of its own, so the caller may close its handle at any time.
+struct Event {
+    Event(const Event&) = delete;
+#ifdef _WIN32
+    HANDLE handle = nullptr;
+    explicit Event(HANDLE given) {
+        DuplicateHandle(GetCurrentProcess(), given, GetCurrentProcess(), &handle, 0, FALSE, DUPLICATE_SAME_ACCESS);
+    }
+    ~Event() { CloseHandle(handle); }
+    void set() { SetEvent(handle); }
+#else
+    int descriptor;
+    explicit Event(HANDLE given) : descriptor(dup(int(intptr_t(given)))) {}
+    ~Event() { close(descriptor); }
+    void set() { eventfd_write(descriptor, 1); }
+#endif
+};
 
 struct Fence;
 inline void runUntil(Fence* fence, UINT64 value);
@@ -17,7 +36,7 @@ struct Fence : Child<ID3D12Fence> {
     static constexpr int pollsThatWait = 4;
 
     UINT64 value;
-    std::multimap<UINT64, HANDLE> events;
+    std::multimap<UINT64, Event> events;
 
     explicit Fence(UINT64 initial) : value(initial) {}
 
@@ -27,11 +46,7 @@ struct Fence : Child<ID3D12Fence> {
 
     void setEvents() {
         for (; !events.empty() && events.begin()->first <= completed(); events.erase(events.begin()))
-#ifdef _WIN32
-            SetEvent(events.begin()->second);
-#else
-            eventfd_write(int(intptr_t(events.begin()->second)), 1);
-#endif
+            events.begin()->second.set();
     }
 
     UINT64 OnGetCompletedValue() override {

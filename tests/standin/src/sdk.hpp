@@ -8,6 +8,7 @@
 #undef GetMessage
 #define _Maybenull_
 #include <d3d12.h>
+#include <d3d12sdklayers.h>
 #include <dxgi1_6.h>
 // DirectML.dll is built by MSVC, whose methods return a struct through a pointer that follows `this`.
 #define GetBindingProperties() *GetBindingProperties(DML_BINDING_PROPERTIES* RetVal)
