@@ -72,6 +72,11 @@ def literal(value: Any) -> str:
     return "null" if value is None else str(value).lower()
 
 
+def field_row(name: str, info: catalog.FieldInfo) -> str:
+    default = "required" if info.default is REQUIRED else f"`{literal(info.default)}`"
+    return f"| `{name}` | {type_name(info.annotation)} | {default} |"
+
+
 def entry(name: str) -> str:
     signature, op = catalog.signature(name), OPS.get(name)
     facts = [f"**Inputs:** {', '.join(f'`{slot}`' for slot in signature.inputs) or 'none'}."]
@@ -80,10 +85,7 @@ def entry(name: str) -> str:
         if len(outputs) > 1 and name not in LAYERS:
             facts.append(f"**Outputs:** {', '.join(f'`{output}`' for output in outputs)}.")
         facts.append(f"**DirectML:** {', '.join(f'`{t}` ({schema.struct(t).level})' for t in op.dml)}.")
-    rows = [
-        f"| `{key}` | {type_name(info.annotation)} | {'required' if info.default is REQUIRED else f'`{literal(info.default)}`'} |"
-        for key, info in signature.fields.items()
-    ]
+    rows = [field_row(key, info) for key, info in signature.fields.items()]
     table = "\n".join(["| field | type | default |", "|---|---|---|", *rows]) if rows else ""
     return "\n\n".join(filter(None, [f"### {name}", signature.doc, " ".join(facts), table]))
 

@@ -24,11 +24,9 @@ from dmlc.ops.fields import (
     scalar,
 )
 from dmlc.ops.indexing import sum_by_index
-from dmlc.ops.slicing import Slice, narrow, split
+from dmlc.ops.slicing import narrow, split
 from dmlc.ops.views import broadcast, filled, reshape, with_rank
 from dmlc.tensor import DType, TensorType, normalize_axes, normalize_axis
-
-__all__ = ["Join", "Padding", "Slice", "Tile", "join", "narrow", "pad"]
 
 PaddingMode = Literal["constant", "edge", "reflection", "symmetric", "wrap"]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from dmlc.builder import Builder, layer
 from dmlc.dims import Size
 from dmlc.graph import Node, Value
@@ -89,12 +91,23 @@ class TopK(AlongAxis):
     def compute(self, xp: Namespace, x: Array) -> tuple[Array, Array]:
         # ~x reverses the order of integers, where -x would overflow.
         keys = x if self.axis_direction == "increasing" else -x if is_float(xp, x) else ~x
-        indices = xp.argsort(keys, axis=self.axis, stable=True)[*(slice(None),) * self.axis, : self.k]
+        indices = xp.moveaxis(_least(xp, xp.moveaxis(keys, self.axis, -1), int(self.k)), -1, self.axis)
         return xp.take_along_axis(x, indices, axis=self.axis), indices
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
         zeros = filled(b, 0, node.operands[0].type)
         return [grads[0] and b.op("scatter", zeros, node.outputs[1], grads[0], axis=self.axis)]
+
+
+def _least(xp: Namespace, keys: Array, k: int) -> Array:
+    """The first k of a stable argsort over the last axis."""
+    if isinstance(keys, np.ndarray) and k:
+        # Selecting is linear, and serves unless a tie or a NaN straddles the cut.
+        chosen = keys <= np.partition(keys, k - 1)[..., k - 1 : k]
+        if (np.count_nonzero(chosen, axis=-1) == k).all():
+            indices = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
+            return np.take_along_axis(indices, np.take_along_axis(keys, indices, -1).argsort(stable=True), -1)
+    return xp.argsort(keys, axis=-1, stable=True)[..., :k]
 
 
 class _Cumulative(AlongAxis):

@@ -23,8 +23,6 @@ from dmlc.ops.terms import Terms
 from dmlc.ops.views import beneath_views, broadcast, reshape, with_rank
 from dmlc.tensor import DType, TensorType, normalize_axis
 
-_BLOCKS = "The page is blank. The meaning is the one that ONNX Runtime's DirectML provider relies on."
-
 
 def centred(xp: Namespace, x: Array, zero_point: Array | None, dtype: Any) -> Array:
     """x - zero_point, in a float dtype."""
@@ -169,8 +167,6 @@ def dequantize_linear(
 class _Blocked(Op):
     """Each scale and zero point serves a block of the input: their sizes divide its sizes."""
 
-    undefined = _BLOCKS
-
     def _check(self, x: TensorType, scale: TensorType, zero_point: TensorType | None) -> None:
         expect_same_shape(scale, zero_point)
         expect(scale.dtype.is_float, f"the scale cannot be {scale.dtype}")
@@ -203,6 +199,7 @@ def _block_shapes(shape: Shape, counts: Shape) -> tuple[Shape, Shape]:
 class Quantize(_Blocked):
     name = "quantize"
     dml = ("QUANTIZE",)
+    undefined = "The page is blank. dmlc takes it for the inverse of `dequantize`, rounding as `quantize_linear` does."
     output_dtype: DType
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
@@ -223,6 +220,7 @@ class Quantize(_Blocked):
 class Dequantize(_Blocked):
     name = "dequantize"
     dml = ("DEQUANTIZE",)
+    undefined = "The page is blank. dmlc follows its use in ONNX Runtime's DirectML provider, for MatMulNBits."
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
         self._check(x, scale, zero_point)

@@ -13,7 +13,8 @@ from dmlc.ops import catalog
 from dmlc.tensor import DType
 from tests.ops.one_node import run_node
 
-FAMILIES = "arithmetic clip depth_space generators indexing logic movement optimizer ordering quantize quantized reduction roi slicing"
+FAMILIES = """arithmetic clip depth_space generators indexing logic movement optimizer ordering quantize quantized
+    reduction roi slicing"""
 NAMES = [name for name in catalog.names() if catalog.family(name) in FAMILIES.split()]
 SHAPES = [(), (1,), (2,), (6,), (2, 2), (2, 4), (1, 5), (2, 0), (2, 2, 2), (1, 2, 2, 2), (2, 2, 4, 4)]
 DTYPES = ["float32", "float32", "float16", "uint8", "uint8", "int8", "int32", "int64", "uint32"]

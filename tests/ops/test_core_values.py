@@ -97,6 +97,31 @@ def test_generators_follow_free_dimensions():
         np.testing.assert_allclose(session.run({"x": x})["c"], expected, rtol=1e-6)
 
 
+def test_data_movement_keeps_free_dimensions_symbolic():
+    program = dmlc.compile(b"""
+        dmlc: 1
+        dims: {n: 8}
+        inputs: {x: [2, n]}
+        nodes:
+          a: {op: pad, start: 1, end: 2, axes: 1, mode: wrap}
+          b: {op: slice, starts: -2, steps: -2, axes: 1}
+          c: {op: tile, repeats: [1, 2]}
+          d: {op: split, count: 2, out: [left, right]}
+          e: {op: gather, in: [right, [1, 1, 0]]}
+        """)
+    for n in (5, 8, 13):
+        assert program.valid_at({"n": n})
+        x = random(2, n)
+        expected = np.pad(x, [(0, 0), (1, 2)], "wrap")[[1, 1, 0], -2::-2]
+        np.testing.assert_array_equal(dmlc.Session(program, device="cpu").run({"x": x})["e"], expected)
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 6])
+def test_top_k_orders_ties_by_index(k):
+    x = np.array([1, 5, 3, 5, 3, 0], np.float32)
+    assert run_node("top_k", [x], {"k": k}, 2)[1].tolist() == [1, 3, 2, 4, 0, 5][:k]
+
+
 def test_embedding_takes_pytorchs_weight():
     table, ids = random(5, 3), np.array([[4, 0, 4]])
     y = run_nodes({"ids": ids}, "words: {op: embedding, count: 5, features: 3}", weights={"words.weight": table})
