@@ -66,7 +66,7 @@ def compile_options(command: Command) -> Command:
 
 
 def device_options(command: Command) -> Command:
-    """Adds --device and DirectML's options. The command gets `open_device`, which opens the chosen device and says which it is."""
+    """Adds --device and DirectML's options. The command gets `open_device`, which says which device it took."""
 
     @wraps(command)
     def gathered(device: str, **arguments: Any) -> Any:
