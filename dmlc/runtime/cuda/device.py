@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,20 @@ class _Ticket:
 
 
 class CudaDevice(Device):
-    """`torch_device` is a PyTorch device such as "cuda:1"; "cpu" runs the same steps without a GPU."""
+    """`torch_device` is a PyTorch device such as "cuda:1"; "cpu" runs the same steps without a GPU.
+
+    `fuse` generates kernels with Triton, which is the default where that is installed and supports the GPU.
+    Without a GPU it needs Triton's interpreter, TRITON_INTERPRET=1.
+    """
 
     name = "cuda"
     capabilities = Capabilities(vendor="nvidia")
 
-    def __init__(self, torch_device: str = "cuda") -> None:
+    def __init__(self, torch_device: str = "cuda", fuse: bool | None = None) -> None:
         self.torch_device = torch.device(torch_device)
         self.on_gpu = self.torch_device.type == "cuda"
         self.description = f"PyTorch {torch.__version__} on the CPU"
+        self.fuses = bool(fuse)
         self._unfinished: list[_Ticket] = []
         self._ticket = _Ticket()
         self._finishing = threading.Lock()
@@ -63,6 +69,8 @@ class CudaDevice(Device):
         self.description = f"{torch.cuda.get_device_name(self.torch_device)}, PyTorch {torch.__version__}"
         self._uploads, self._downloads, self._captures = (torch.cuda.Stream(self.torch_device) for _ in range(3))
         self._computed = torch.cuda.Event()
+        if fuse is None:
+            self.fuses = bool(find_spec("triton")) and torch.cuda.get_device_capability(self.torch_device) >= (8, 0)
 
     def load(self, variant: Variant) -> Executable:
         with self.computing():
@@ -82,12 +90,20 @@ class CudaDevice(Device):
             raise Error(f"a wrapped tensor must be contiguous, aligned to {_ALIGNMENT} bytes and hold {size:,} bytes")
         return Block(tensor.reshape(-1).view(torch.uint8), self._computed)
 
+    def native(self, memory: Block) -> torch.Tensor:
+        self.acquire([memory])
+        return memory.data
+
+    def host_bytes(self, size: int) -> np.ndarray:
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.on_gpu).numpy()
+
     def upload(self, target: Block, data: np.ndarray) -> None:
         if not self.on_gpu:
             target.data.numpy()[: data.size] = data
             return
         staged = torch.empty(data.size, dtype=torch.uint8, device="cpu", pin_memory=True)
-        staged.numpy()[:] = data
+        # PyTorch copies on several threads, and NumPy on one.
+        staged.copy_(torch.from_numpy(np.require(data, requirements="CW")))
         with self._transferring(target, self._uploads):
             target.data[: data.size].copy_(staged, non_blocking=True)
 
@@ -95,7 +111,9 @@ class CudaDevice(Device):
         if not self.on_gpu:
             into[:] = source.data.numpy()[: into.size]
             return
-        staged = torch.empty(into.size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        staged = torch.from_numpy(into)
+        if not staged.is_pinned():
+            staged = torch.empty(into.size, dtype=torch.uint8, device="cpu", pin_memory=True)
         with self._transferring(source, self._downloads):
             staged.copy_(source.data[: into.size], non_blocking=True)
         self._ticket.staged.append((staged, into))
@@ -118,8 +136,8 @@ class CudaDevice(Device):
                 for event in oldest.events:
                     event.synchronize()
                 for staged, into in oldest.staged:
-                    # PyTorch copies on several threads, and NumPy on one.
-                    torch.from_numpy(into).copy_(staged)
+                    if staged.data_ptr() != into.ctypes.data:
+                        torch.from_numpy(into).copy_(staged)
                 oldest.staged.clear()
                 del self._unfinished[0]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -16,8 +16,9 @@ from dmlc.dml.memory import pack_weights
 from dmlc.dml.program import Variant
 from dmlc.plan.arena import find_lifetimes, pack
 from dmlc.runtime.cuda.library import library_step
-from dmlc.runtime.cuda.steps import Buffers, Step
+from dmlc.runtime.cuda.steps import Buffers, Step, typed
 from dmlc.runtime.device import Executable
+from dmlc.tensor import DType
 
 if TYPE_CHECKING:
     from dmlc.runtime.cuda.device import Block, CudaDevice
@@ -31,17 +32,23 @@ class CudaExecutable(Executable):
         self.device = device
         self.ports = {i: buffer for i, buffer in enumerate(variant.buffers) if buffer.role in ("input", "output")}
         sizes = {i: hint(buffer.tensor.total_bytes) for i, buffer in enumerate(variant.buffers)}
-        weights = torch.from_numpy(pack_weights(variant)).to(device.torch_device)
-        self.buffers = {
+        weights = torch.from_numpy(pack_weights(variant))
+        constants = {
             i: weights[hint(buffer.offset) :][: sizes[i]]
             for i, buffer in enumerate(variant.buffers)
             if buffer.role == "weight"
         }
-        self.steps = [library_step(operator) for operator in variant.operators]
-        internal = {i: size for i, size in sizes.items() if i not in self.ports and i not in self.buffers}
-        plan = pack(find_lifetimes((step.reads | step.writes for step in self.steps), internal))
-        self.arena = device.allocate(plan.size).data
-        self.buffers |= {i: self.arena[offset:][: sizes[i]] for i, offset in plan.offsets.items()}
+        if device.fuses:
+            from dmlc.runtime.cuda.fused.schedule import describe_gpu, plan_waves, tuned_steps
+
+            waves = plan_waves(variant, describe_gpu(device.torch_device), sizes, constants)
+            self._allocate(
+                [{i for work in wave for i in (*work.reads, *work.writes)} for wave in waves], sizes, constants
+            )
+            self.steps = list(tuned_steps(waves, device, partial(self._scratch, sizes)))
+        else:
+            self.steps = [library_step(operator) for operator in variant.operators]
+            self._allocate([step.reads | step.writes for step in self.steps], sizes, constants)
         # For each set of addresses, what replays the steps; None until they are bound a second time.
         self._replays: dict[tuple[int, ...], list[Callable[[], None]] | None] = {}
         self._pool = torch.cuda.graph_pool_handle() if device.on_gpu else None
@@ -64,6 +71,23 @@ class CudaExecutable(Executable):
     def close(self) -> None:
         self.device.wait(self.device.submit())
         self._replays.clear()
+
+    def _allocate(self, touched: Sequence[Collection[int]], sizes: dict[int, int], constants: Buffers) -> None:
+        """`touched` has the buffers that are in use together, in order."""
+        internal = {i: size for i, size in sizes.items() if i not in self.ports and i not in constants}
+        plan = pack(find_lifetimes(touched, internal))
+        self.arena = self.device.allocate(plan.size).data
+        self.buffers = {i: self.arena[offset:][: sizes[i]] for i, offset in plan.offsets.items()}
+        used = constants.keys() & set().union(*touched)
+        self.buffers |= {i: constants[i].to(self.device.torch_device, copy=True) for i in used}
+
+    def _scratch(self, sizes: dict[int, int]) -> Buffers:
+        """Every buffer, for timing. A GPU is faster on zeros than it will be on real values."""
+        ports = {i: self.device.allocate(sizes[i]).data for i in self.ports}
+        generator = torch.Generator(self.device.torch_device)
+        for data in (self.arena, *ports.values()):
+            typed(data, DType.FLOAT16).uniform_(generator=generator)
+        return self.buffers | ports
 
     def _run_directly(self, buffers: Buffers, key: tuple[int, ...]) -> None:
         if not self.device.on_gpu:

@@ -14,7 +14,7 @@ from dmlc.dml import schema
 from dmlc.dml.program import Operator
 from dmlc.op import op_from_desc
 from dmlc.runtime.cpu.kernels import kernel_for
-from dmlc.runtime.cuda.steps import Buffers, Ref, Step
+from dmlc.runtime.cuda.steps import Buffers, Step, refs
 from dmlc.runtime.cuda.support import runs_on_cpu
 
 _COMPUTED_AS = {torch.float16: torch.float32, torch.uint16: torch.int32, torch.uint32: torch.int64}
@@ -25,10 +25,6 @@ def library_step(operator: Operator) -> Step:
     if runs_on_cpu(operator.desc):
         return Step(operator.name, reads, writes, _on_host(operator), capturable=False)
     return Step(operator.name, reads, writes, _on_device(operator))
-
-
-def refs(indices: Sequence[int | None], tensors: Sequence[Any]) -> list[Ref | None]:
-    return [None if index is None else Ref.of(index, tensor) for index, tensor in zip(indices, tensors)]
 
 
 def _on_host(operator: Operator) -> Callable[[Buffers], None]:

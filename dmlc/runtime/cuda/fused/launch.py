@@ -1,0 +1,69 @@
+"""Compiles generated source with Triton, and launches it."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from dmlc.runtime.cuda.fused.source import Argument, Gpu, Kernel
+from dmlc.runtime.cuda.steps import Buffers, typed
+
+
+def describe_gpu(device: torch.device) -> Gpu:
+    if device.type == "cpu":
+        return Gpu("interpreter", 90, 4, 227 * 1024, interpreted=True)
+    found = torch.cuda.get_device_properties(device)
+    capability = found.major * 10 + found.minor
+    return Gpu(found.name, capability, found.multi_processor_count, found.shared_memory_per_block_optin)
+
+
+def fingerprint(kernel: Kernel) -> str:
+    """The same for kernels that compile to the same code."""
+    parts = kernel.text, list(map(_parameter_type, kernel.arguments)), kernel.warps, kernel.stages
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def compile_kernel(kernel: Kernel, gpu: Gpu) -> Any:
+    # Triton reads a function's source back through `inspect`.
+    path = f"<dmlc kernel {fingerprint(kernel)}>"
+    linecache.cache[path] = len(kernel.text), None, kernel.text.splitlines(keepends=True), path
+    names: dict[str, Any] = {"tl": triton.language, "__name__": "dmlc_kernel"}
+    exec(compile(kernel.text, path, "exec", dont_inherit=True), names)
+    function = triton.jit(names[kernel.label.split()[0]])
+    if gpu.interpreted:
+        return function
+    types = [*map(_parameter_type, kernel.arguments), "i32", "i32"]
+    aligned = {(at,): [["tt.divisibility", 16]] for at, name in enumerate(types) if name.startswith("*")}
+    source = triton.compiler.ASTSource(function, dict(zip(function.arg_names, types)), attrs=aligned)
+    options = {"num_warps": kernel.warps, "num_stages": kernel.stages, "launch_pdl": gpu.hopper}
+    return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options)
+
+
+class Launch:
+    """A compiled kernel, with the tensors that are its own on the device."""
+
+    def __init__(self, kernel: Kernel, compiled: Any, device: torch.device) -> None:
+        self._kernel, self._compiled, self.label = kernel, compiled, kernel.label
+        self._own = {
+            x.identity: torch.zeros_like(x.memory, device=device) if x.memory.is_meta else x.memory.to(device)
+            for x in kernel.arguments
+            if isinstance(x.memory, torch.Tensor)
+        }
+
+    def __call__(self, buffers: Buffers, waits: bool = True) -> None:
+        arguments = []
+        for x in self._kernel.arguments:
+            data = typed(buffers[x.memory], x.dtype) if isinstance(x.memory, int) else self._own[x.identity]
+            arguments.append(TensorDescriptor(data, list(x.sizes), list(x.strides), list(x.block)) if x.block else data)
+        self._compiled[self._kernel.programs, 1, 1](*arguments, int(waits), self._kernel.span)
+
+
+def _parameter_type(argument: Argument) -> str:
+    name = argument.dtype.value.replace("float", "fp").replace("uint", "u").replace("int", "i")
+    return f"tensordesc<{name}{list(argument.block)}>" if argument.block else f"*{name}"
