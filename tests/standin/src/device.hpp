@@ -97,7 +97,7 @@ struct Device : Com<ID3D12Device>, AdapterIdentity {
 
     HRESULT OnCreateDescriptorHeap(const D3D12_DESCRIPTOR_HEAP_DESC* desc, REFIID iid, void** out) override {
         requireNotRemoved();
-        require(desc->NumDescriptors && desc->NumDescriptors <= D3D12_MAX_SHADER_VISIBLE_DESCRIPTOR_HEAP_SIZE_TIER_1,
+        require(desc->NumDescriptors && desc->NumDescriptors <= 1'000'000,
                 "a heap holds from 1 to 1,000,000 descriptors");
         return give(new DescriptorHeap(*desc), this, iid, out);
     }
