@@ -65,6 +65,16 @@ def compile_options(command: Command) -> Command:
     return _decorated(gathered, _COMPILE_OPTIONS)
 
 
+def model_options(command: Command) -> Command:
+    """Adds only --weights and -D. The command gets `weights`, and `dims` as a dict."""
+
+    @wraps(command)
+    def gathered(dims: Sequence[str], **arguments: Any) -> Any:
+        return command(dims=dict(map(_definition, dims)), **arguments)
+
+    return _decorated(gathered, _COMPILE_OPTIONS[:2])
+
+
 def device_options(command: Command) -> Command:
     """Adds --device and DirectML's options. The command gets `open_device`, which says which device it took."""
 

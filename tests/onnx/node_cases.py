@@ -75,8 +75,8 @@ def node_cases():
     ]
 
 
-def outcome(case, device="cpu", **settings):
-    """`device` is a name or an open device. Any failure but a refusal at compile time is wrong."""
+def outcome(case, device="cpu", compile=dmlc.compile, **settings):
+    """`device` is a name or an open device, and `compile` gets the model's bytes. Any failure but a refusal is wrong."""
     node = case.model.graph.node[-1]
     given, expected = ([_as_array(x) for x in side] for side in case.data_sets[0])
     inputs = dict(zip((x.name for x in case.model.graph.input), given))
@@ -86,7 +86,7 @@ def outcome(case, device="cpu", **settings):
         if index < len(node.input) and (name := node.input[index]) in inputs:
             model.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
     try:
-        program = dmlc.compile(model.SerializeToString(), **settings)
+        program = compile(model.SerializeToString(), **settings)
         results = dmlc.Session(program, device=device).run(inputs)
         for port, wanted in zip(case.model.graph.output, expected, strict=True):
             np.testing.assert_allclose(results[port.name], wanted, case.rtol, case.atol, strict=True)

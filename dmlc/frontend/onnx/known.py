@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dmlc.builder import Builder
 from dmlc.dims import Expr, Size, hints
 from dmlc.frontend.onnx.size_arithmetic import NotSymbolic, Ratio, element_rule, fixed
+from dmlc.frontend.spec.steps import RecordingBuilder
 from dmlc.graph import Node, Value
 from dmlc.op import Op
 from dmlc.ops.evaluate import evaluate_node
@@ -24,7 +24,7 @@ _MAX_EVALUATED = 2**26
 _REDUCTIONS: dict[str, Any] = {"sum": np.sum, "multiply": np.prod}
 
 
-class KnowingBuilder(Builder):
+class KnowingBuilder(RecordingBuilder):
     """Operators on free sizes are worked out here and never reach the graph.
 
     Operators on constants do reach it, and are only evaluated when `known` is asked for their results.

@@ -21,6 +21,7 @@ from dmlc.frontend.onnx.importer import AfterFailure, Failure, Importer, Scope
 from dmlc.frontend.onnx.known import KnowingBuilder
 from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
 from dmlc.frontend.onnx.storage import TensorReader, parse_model
+from dmlc.frontend.spec.steps import Step
 from dmlc.frontend.weight_files import open_weights
 from dmlc.frontend.weights import StoredWeights
 from dmlc.graph import Graph, Value
@@ -31,6 +32,11 @@ _NODES_NAMED = 5
 
 
 def read_onnx(request: Request) -> Model:
+    return read_onnx_steps(request)[0]
+
+
+def read_onnx_steps(request: Request) -> tuple[Model, list[Step]]:
+    """The model, and the calls that built its graph."""
     source = _Source(request)
     errors: list[Error] = []
     tried: list[dict[str, int]] = []
@@ -41,7 +47,7 @@ def read_onnx(request: Request) -> Model:
         tried.append(free)
         try:
             with recording_guards() as log:
-                graph = source.build(sizes, free)
+                graph, steps = source.build(sizes, free)
         except Unsupported:
             raise
         except Error as error:
@@ -51,7 +57,7 @@ def read_onnx(request: Request) -> Model:
             # Asking each question again records it with the caller, and leaves out those of failed guesses.
             blame(guard.origin)
             _ = guard.size >= 0 if guard.relation == ">=" else equal(guard.size, 0)
-        return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files))
+        return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files)), steps
     if tried[0]:
         at = ", ".join(f"{name}={size}" for name, size in tried[0].items())
         errors[0].hint = f"that is at {at}; fix other sizes with -D name=value"
@@ -84,7 +90,7 @@ class _Source:
             self.initializers[name] = new if dtype.is_float else new.astype(old.dtype, copy=False), dtype
         stored.warn_of_unused()
 
-    def build(self, sizes: Mapping[str, Size], free: dict[str, int]) -> Graph:
+    def build(self, sizes: Mapping[str, Size], free: dict[str, int]) -> tuple[Graph, list[Step]]:
         b = KnowingBuilder(free)
         functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         importer = Importer(b, self.file, self.reader, functions, self.custom)
@@ -108,7 +114,7 @@ class _Source:
                 raise Unsupported(f"the output {name!r} is not a tensor", Origin(self.file))
             port = Port(name, item.dtype, item.shape, boolean=item in b.booleans, origin=Origin(self.file))
             outputs[self.images.mark(port)] = b.concrete(item)
-        return b.finish(free, inputs, outputs)
+        return b.finish(free, inputs, outputs), b.steps
 
 
 def _checked_opsets(model: onnx.ModelProto) -> dict[str, int]:

@@ -43,6 +43,11 @@ def spec_schema(case_keys: Sequence[str]) -> Schema:
         "dmlc": {"const": FORMAT_VERSION, "description": "The version of the spec format."},
         "name": _TEXT,
         "dims": _each(_NUMBER) | {"description": "Free dimensions and their defaults."},
+        "requires": {
+            "type": ["string", "array"],
+            "items": _TEXT,
+            "description": "Comparisons that the dims must meet.",
+        },
         "weights": {"anyOf": [_TEXT, _object(["seed"], {"seed": _NUMBER}, ["seed"])]},
         "precision": _choice(["fp32", "fp16"]),
         "ownership": {"anyOf": [_choice(["dml", "app"]), _each(_choice(["dml", "app"]))]},

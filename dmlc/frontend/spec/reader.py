@@ -15,6 +15,7 @@ from dmlc.frontend.model import Model, Request
 from dmlc.frontend.spec.document import Entry, parse_document
 from dmlc.frontend.spec.nodes import Body, Expander
 from dmlc.frontend.spec.ports import read_input, read_output, read_state
+from dmlc.frontend.spec.requirements import check_requirements
 from dmlc.frontend.spec.values import Scope, read
 from dmlc.frontend.weight_files import open_weights
 from dmlc.frontend.weights import SeededWeights, StoredWeights
@@ -35,6 +36,7 @@ TOP_KEYS = (
     "dmlc",
     "name",
     "dims",
+    "requires",
     "weights",
     "ownership",
     *_SETTINGS,
@@ -72,6 +74,8 @@ def read_spec(request: Request) -> Model:
 
     sizes, free = request.sizes({name: _default_size(name, entry) for name, entry in section("dims").items()})
     scope = Scope(sizes)
+    if "requires" in top:
+        check_requirements(top["requires"], scope)
     ports = [read_input(name, entry, scope) for name, entry in section("inputs").items()]
     inputs = {port: Value(port.name, TensorType(port.dtype, port.shape)) for port in ports}
     weights, weight_files = _weights(request, top.get("weights"))

@@ -6,7 +6,6 @@ import math
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from dmlc.frontend.onnx.call import Call, converts, supported
@@ -172,7 +171,7 @@ def expm1(c: Call, x: Value) -> Value:
 
 @converts("ImageScaler")
 def image_scaler(c: Call, x: Value, *, scale: float = 1.0, bias: tuple[float, ...] = ()) -> Value:
-    return c.op("scale_shift", x, scale=scale != 1 and scale, shift=any(bias) and np.array(bias))
+    return c.op("scale_shift", x, scale=scale != 1 and scale, shift=any(bias) and bias)
 
 
 @converts("ai.onnx.ml.Binarizer")

@@ -26,7 +26,7 @@ def gather(c: Call, x: Value, indices: Value, *, axis: int = 0) -> Value:
     # One known index is a slice, which needs no index tensor and takes every dtype.
     index = indices.data.item()
     expect(-x.shape[axis] <= index < x.shape[axis], f"the index {index} is out of range for a size of {x.shape[axis]}")
-    part = narrow(c.b, x, axis, index + x.shape[axis] if index < 0 else index, 1)
+    part = c.op("slice", x, starts=(index,), ends=None if index == -1 else (index + 1,), axes=(axis,))
     return c.reshape(part, *x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dmlc.dims import product
+from dmlc.dims import Shape, product
 from dmlc.dml.schema import snake_case
 from dmlc.frontend.onnx.call import Call, converts, supported
 from dmlc.graph import Value
@@ -25,6 +25,8 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> tuple[Value, ...]:
+    if not training_mode and x.rank > 1 and _are_weights(x, x.shape[1:2], scale, bias, mean, variance):
+        return (c.op("batch_norm", x, epsilon=epsilon, scale=scale, bias=bias, mean=mean, variance=variance),)
     rows = c.reshape(x, x.shape[0], product(x.shape[1:])) if not spatial or x.rank == 1 else x
     scale, bias, mean, variance = (
         per_channel(c.b, c.cast(p, x.dtype), rows.rank) for p in (scale, bias, mean, variance)
@@ -41,6 +43,11 @@ def batch_normalization(
     return c.op("batch_normalization", x, *statistics, scale, bias, epsilon=epsilon), *running
 
 
+def _are_weights(x: Value, shape: Shape, *parameters: Value | None) -> bool:
+    """Whether the convenience layer can take them, which reads better in an imported spec."""
+    return all(p.data is not None and p.type == (x.dtype, shape) for p in parameters if p)
+
+
 def _moments(c: Call, x: Value, axes: Ints) -> tuple[Value, Value]:
     mean = c.op("reduce", x, function="average", axes=axes)
     centred = c.op("sub", x, mean)
@@ -49,7 +56,10 @@ def _moments(c: Call, x: Value, axes: Ints) -> tuple[Value, Value]:
 
 @converts("InstanceNormalization")
 def instance_normalization(c: Call, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    return c.op("instance_norm", x, scale=scale, bias=bias, epsilon=epsilon)
+    if _are_weights(x, x.shape[1:2], scale, bias):
+        return c.op("instance_norm", x, scale=scale, bias=bias, epsilon=epsilon)
+    parameters = (per_channel(c.b, p, x.rank) for p in (scale, bias))
+    return c.op("mean_variance_normalization", x, *parameters, axes=range(2, x.rank), epsilon=epsilon)
 
 
 @converts("LayerNormalization")
@@ -64,7 +74,10 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Value, ...]:
     axes = tuple(range(normalize_axis(axis, x.rank), x.rank))
-    y = c.op("mean_variance_normalization", x, scale, bias, axes=axes, epsilon=epsilon)
+    if _are_weights(x, x.shape[axis:], scale, bias):
+        y = c.op("layer_norm", x, axis=axis, epsilon=epsilon, scale=scale, bias=bias or False)
+    else:
+        y = c.op("mean_variance_normalization", x, scale, bias, axes=axes, epsilon=epsilon)
     if not c.wants(1) and not c.wants(2):
         return (y,)
     mean, variance = _moments(c, c.cast(x, DType.FLOAT32), axes)

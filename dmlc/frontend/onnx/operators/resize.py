@@ -131,7 +131,9 @@ def _map_axis(transform: str, old: Size, new: Size, scale: float, region: Sequen
 def _resample(c: Call, x: Value, plan: Sequence[_Axis], rounding: str | None) -> Value:
     shape, steps = tuple(axis.size for axis in plan), tuple(axis.step for axis in plan)
     if rounding and all(_repeats(axis, rounding) for axis in plan):
-        return c.b.apply(Resample.centred(shape, steps, "nearest_neighbor"), x)
+        return _upsample(c, x, shape, steps, "nearest")
+    if not rounding and all(axis.step.is_integer() and axis == _Axis(axis.size, axis.step, axis.step) for axis in plan):
+        return _upsample(c, x, shape, steps, "linear")
     shift, up = _ROUNDINGS[rounding] if rounding else (0, True)
     margins = [_TIE_MARGIN if rounding and math.frexp(step)[0] != 0.5 else 0 for step in steps]
     return c.op(
@@ -144,6 +146,13 @@ def _resample(c: Call, x: Value, plan: Sequence[_Axis], rounding: str | None) ->
         interpolation_mode="nearest_neighbor" if rounding else "linear",
         rounding_direction="increasing" if up else "decreasing",
     )
+
+
+def _upsample(c: Call, x: Value, shape: Shape, steps: Floats, mode: str) -> Value:
+    factors = tuple(map(int, steps))
+    if x.rank > 2 and factors[:2] == (1, 1) and shape == tuple(size * k for size, k in zip(x.shape, factors)):
+        return c.op("upsample", x, factor=factors[2:], mode=mode)
+    return c.b.apply(Resample.centred(shape, steps, "linear" if mode == "linear" else "nearest_neighbor"), x)
 
 
 def _repeats(axis: _Axis, rounding: str) -> bool:
