@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import pi, sqrt
-from typing import Any
 
 from dmlc.builder import Builder, Initial, layer
 from dmlc.graph import Node, Value
@@ -12,7 +11,7 @@ from dmlc.ops.error_function import erf
 from dmlc.ops.fields import Parameter, expect
 from dmlc.ops.pointwise import define
 from dmlc.ops.terms import Term, Terms
-from dmlc.ops.views import per_channel
+from dmlc.ops.views import broadcast, common_shape, per_channel
 
 
 def _sigmoid(xp: Namespace, x: Array) -> Array:
@@ -242,7 +241,7 @@ def softplus(b: Builder, x: Value, *, steepness: float = 1.0) -> Value:
 
 
 @layer
-def prelu(b: Builder, x: Value, slope: Value | None = None, *, shared: bool = False, weight: Parameter = True) -> Any:
+def prelu(b: Builder, x: Value, slope: Value | None = None, *, shared: bool = False, weight: Parameter = True) -> Value:
     """x where it is positive, otherwise slope * x.
 
     Without a second input the slope is the weight `weight`: one for each channel, or one for all if `shared`.
@@ -251,7 +250,8 @@ def prelu(b: Builder, x: Value, slope: Value | None = None, *, shared: bool = Fa
         shared = shared or x.rank < 2
         slope = b.parameter(weight, "weight", x.dtype, (1,) if shared else x.shape[1:2], Initial(0.25))
         slope = slope if shared else per_channel(b, slope, x.rank)
-    return ParameterizedRelu.build(b, x, slope)
+    shape = common_shape([x.shape, slope.shape])
+    return b.apply(ParameterizedRelu(), broadcast(b, x, shape=shape), broadcast(b, slope, shape=shape))
 
 
 def before_activation(b: Builder, node: Node, grad: Value) -> Value:

@@ -62,6 +62,10 @@ class MultiheadAttention(Op):
 
     name = "multihead_attention"
     dml = ("MULTIHEAD_ATTENTION", "MULTIHEAD_ATTENTION1")
+    undefined = (
+        "Past sequence lengths and the mask of query and key starts are not documented, and are refused. Fewer key"
+        " heads than query heads are not either; `cpu` follows ONNX Runtime's use of them for GroupQueryAttention."
+    )
     scale: float
     mask_filter_value: float = -10000.0
     query_head_count: int

@@ -18,6 +18,7 @@ from dmlc.errors import Unsupported
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.fields import Ints, expect, expect_positive, expect_same_shape
+from dmlc.ops.indexing import positions
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.ops.views import broadcast, reshape
 from dmlc.ops.windows import Padding, Window, Windowed
@@ -80,6 +81,7 @@ class AveragePooling(Pooling):
 
     name = "average_pooling"
     dml = ("AVERAGE_POOLING", "AVERAGE_POOLING1")
+    undefined = "Without `include_padding`, a window wholly in the padding is not documented, and is refused."
     include_padding: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
@@ -135,6 +137,7 @@ class LpPooling(Pooling):
 
     name = "lp_pooling"
     dml = ("LP_POOLING", "LP_POOLING1")
+    undefined = "The page's formula takes no absolute values. `cpu` does, since ONNX Runtime maps LpPool to this."
     p: int = 2
 
     def infer(self, x: TensorType) -> TensorType:
@@ -165,6 +168,7 @@ class MaxPooling(Pooling):
 
     name = "max_pooling"
     dml = ("MAX_POOLING", "MAX_POOLING1", "MAX_POOLING2")
+    undefined = "A window wholly in the padding is not documented, and is refused."
     index_dtype: DType | None = None
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
@@ -218,6 +222,7 @@ class MaxUnpooling(Op):
 
     name = "max_unpooling"
     dml = ("MAX_UNPOOLING",)
+    undefined = "An index out of range is not documented; `cpu` refuses it at run time."
     numpy_only = True
     output_shape: Shape
 
@@ -228,7 +233,7 @@ class MaxUnpooling(Op):
 
     def compute(self, xp: Namespace, x: Array, indices: Array) -> Array:
         y = np.zeros(hints(self.output_shape), x.dtype)
-        np.put(y, indices.astype(np.int64), x, mode="clip")
+        np.put(y, positions(np, indices, y.size), x)
         return y
 
     def decompose(self, b: Builder, node: Node) -> Value | None:

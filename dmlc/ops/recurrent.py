@@ -10,6 +10,7 @@ from dmlc.dims import Shape, Size, product, same_shape
 from dmlc.errors import Unsupported
 from dmlc.graph import Node, Value
 from dmlc.op import OPS, Array, Namespace, Op
+from dmlc.ops.clip import Clip
 from dmlc.ops.fields import expect, expect_same_dtype
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.tensor import DType, TensorType
@@ -231,6 +232,9 @@ class LongShortTermMemory(Recurrent):
 
     name = "long_short_term_memory"
     dml = ("LSTM",)
+    undefined = (
+        "How gates couple is not documented. As in ONNX Runtime, `cpu` makes the forget gate 1 - the input gate."
+    )
     gate_count = 4
     state_count = 2
     usual_activations = ("sigmoid", "tanh", "tanh")
@@ -246,7 +250,7 @@ class LongShortTermMemory(Recurrent):
         def activated(activation: Op, x: Any, peephole: Any = None, cell: Any = None) -> Any:
             x = x if peephole is None else x + peephole * cell
             if self.use_clip_threshold:
-                x = on.activate(OPS["clip"](min=-limit, max=limit), x)  # type: ignore[call-arg]
+                x = on.activate(Clip(min=-limit, max=limit), x)
             return on.activate(activation, x)
 
         def step(x: Any, h: Any, c: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.fields import Floats, Ints, expect, expect_positive, per_axis
 from dmlc.ops.views import reshape
-from dmlc.tensor import TensorType
+from dmlc.tensor import DType, TensorType
 
 Interpolation = Literal["nearest_neighbor", "linear"]
 
@@ -104,10 +104,13 @@ class Sampling(Op):
         plain = self._in_oldest_terms(x.shape if isinstance(self, ResampleGrad) else self.output_shape)
         return b.apply(plain, x) if plain and plain != self else None
 
+    def _changes(self, axis: _Axis, size: Size) -> bool:
+        return (size, axis.scale) != (axis.size, 1) or self._unclamped(axis, 1)[0] != 0
+
     def _axis_by_axis(self, b: Builder, x: Value) -> Value:
         for index, axis in enumerate(self._axes):
             before, size, after = x.shape[:index], x.shape[index], x.shape[index + 1 :]
-            if (size, axis.scale) != (axis.size, 1) or self._unclamped(axis, 1)[0] != 0:
+            if self._changes(axis, size):
                 outer, inner = (self._centred_axis(product(sizes), 1.0) for sizes in (before, after))
                 lines = reshape(b, x, shape=(1, outer.size, size, inner.size))
                 y = b.apply(self._with_axes([self._centred_axis(1, 1.0), outer, axis, inner]), lines)
@@ -143,6 +146,10 @@ class Resample(Sampling):
 
     name = "resample"
     dml = ("UPSAMPLE_2D", "RESAMPLE", "RESAMPLE1", "RESAMPLE2", "RESAMPLE3")
+    undefined = (
+        "The antialiasing filter is not documented, so a linear reduction with it is refused. Nor is the rounding"
+        " of interpolated integers; `cpu` rounds to the nearest."
+    )
     antialiased: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
@@ -196,6 +203,16 @@ class Resample(Sampling):
         if desc.type == "RESAMPLE":
             return cls.centred(shape, attributes["Scales"], mode)
         return super().from_desc(desc)
+
+    def decompose(self, b: Builder, node: Node) -> Value | None:
+        """As a last resort, nearest neighbours are gathered by indices worked out here, which fixes the sizes."""
+        if (plainer := super().decompose(b, node)) or self.interpolation_mode == "linear":
+            return plainer
+        x = node.operands[0]
+        for index, axis in enumerate(self._axes):
+            if self._changes(axis, x.shape[index]):
+                x = b.op("gather", x, b.constant(self.coordinates(index, int(x.shape[index])), DType.INT32), axis=index)
+        return x
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
         fields = {name: vars(self)[name] for name in Sampling.defaults} | {"output_shape": node.operands[0].shape}

@@ -53,6 +53,8 @@ def subpixel(graph: Graph, context: Context) -> Graph:
         if match is None:
             return None
         refusal = match if isinstance(match, str) else _refusal(node, op, match)
+        if node.output.rank == 5 and context.level == "2.1":
+            refusal = "interleaving three axes needs feature level 3.0"
         if refusal or isinstance(match, str):
             context.declined(node, str(refusal))
             return None

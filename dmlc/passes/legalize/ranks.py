@@ -10,7 +10,8 @@ from dmlc.builder import Builder
 from dmlc.dims import Shape, product, same_shape
 from dmlc.graph import Node, Value
 from dmlc.op import Op
-from dmlc.ops.normalization import BatchNormalization, BatchNormalizationGrad, LocalResponse
+from dmlc.ops.local_response import LocalResponse
+from dmlc.ops.normalization import BatchNormalization, BatchNormalizationGrad
 from dmlc.ops.pointwise import Pointwise
 from dmlc.ops.views import reshape
 
