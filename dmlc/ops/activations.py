@@ -236,8 +236,8 @@ def softplus(b: Builder, x: Value, *, steepness: float = 1.0) -> Value:
     """log(1 + exp(steepness * x)) / steepness."""
     expect(steepness > 0, f"steepness must be positive, not {steepness}")
     # ACTIVATION_SOFTPLUS takes no steepness below 1.
-    gentle = ParametricSoftplus(alpha=1 / steepness, beta=steepness)  # type: ignore[call-arg]
-    return b.apply(gentle if steepness < 1 else Softplus(steepness=steepness), x)  # type: ignore[call-arg]
+    gentle = ParametricSoftplus(alpha=1 / steepness, beta=steepness)
+    return b.apply(gentle if steepness < 1 else Softplus(steepness=steepness), x)
 
 
 @layer

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from dmlc.builder import Builder, Initial, layer
-from dmlc.dims import Size, equal, hints, product
+from dmlc.dims import Shape, Size, equal, hints, product
 from dmlc.dml.desc import OperatorDesc
 from dmlc.errors import Unsupported
 from dmlc.graph import Node, Value
@@ -28,18 +28,18 @@ _HEADS_FIRST = (0, 2, 1, 3)
 class _Inputs(NamedTuple):
     """Types, arrays or values; None where absent."""
 
-    query: Any
-    key: Any
-    value: Any
-    query_key: Any
-    key_value: Any
-    query_key_value: Any
-    bias: Any
-    mask: Any
-    position_bias: Any
-    past_key: Any
-    past_value: Any
-    past_lengths: Any
+    query: Any = None
+    key: Any = None
+    value: Any = None
+    query_key: Any = None
+    key_value: Any = None
+    query_key_value: Any = None
+    bias: Any = None
+    mask: Any = None
+    position_bias: Any = None
+    past_key: Any = None
+    past_value: Any = None
+    past_lengths: Any = None
 
     def sources(self) -> list[tuple[Any, int | None]]:
         """For the query, the key and the value: the tensor that holds it, and its place if that is a stack."""
@@ -77,7 +77,7 @@ class MultiheadAttention(Op):
         """Broadcasts a boolean mask and the position bias to [batch, heads, queries, keys]."""
         op = cls(**fields)
         op = op.replace(key_value_head_count=op.key_value_head_count or op.query_head_count)
-        given = _Inputs(*inputs, *[None] * (len(_Inputs._fields) - len(inputs)))
+        given = _Inputs(*inputs)
         query, key, _ = op._head_shapes(given)
         full = {
             name: broadcast(b, x, shape=(*query[:3], key[2]))
@@ -90,10 +90,10 @@ class MultiheadAttention(Op):
     def _head_counts(self) -> tuple[int, int, int]:
         return self.query_head_count, self.key_value_head_count, self.key_value_head_count
 
-    def _head_shapes(self, given: _Inputs, with_past: bool = True) -> list[tuple[Size, ...]]:
+    def _head_shapes(self, given: _Inputs, with_past: bool = True) -> list[Shape]:
         """[batch, heads, steps, size] of the query, the key and the value."""
         expect_positive(heads=self._head_counts)
-        shapes = []
+        shapes: list[Shape] = []
         pasts = (None, given.past_key, given.past_value) if with_past else (None,) * 3
         for (x, place), heads, past in zip(given.sources(), self._head_counts, pasts):
             shape = tuple(x.shape)
@@ -153,7 +153,7 @@ class MultiheadAttention(Op):
         return xp.where((keys < end) & (keys >= (start[0] if start else 0)), scores, self.mask_filter_value)
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Size:
-        query, key, value = self._head_shapes(_Inputs(*inputs, *[None] * (len(_Inputs._fields) - len(inputs))))
+        query, key, value = self._head_shapes(_Inputs(*inputs))
         return product(query[:3]) * key[2] * (key[3] + value[3])
 
     def describe(self, version: str, node: Node) -> Mapping[str, Any] | None:
@@ -262,14 +262,17 @@ def self_attention(
     width = int(x.shape[2])
     expect_positive(heads=heads, features=width)
 
-    def weights(prefix: str, rows: int, spread: float) -> list[Value | None]:
+    def weights(prefix: str, rows: int, spread: float) -> tuple[Value, Value | None]:
         weight = b.parameter(True, f"{prefix}weight", x.dtype, (rows, width), Initial(spread=spread))
-        return [weight, b.parameter(True, f"{prefix}bias", x.dtype, (rows,), Initial()) if bias else None]
+        return weight, b.parameter(True, f"{prefix}bias", x.dtype, (rows,), Initial()) if bias else None
 
-    packed = weights("in_proj_", 3 * width, (1.5 / width) ** 0.5)
-    parts = [project(b, x, *(w and narrow(b, w, 0, part * width, width) for w in packed)) for part in range(3)]  # type: ignore[arg-type]
+    weight, biases = weights("in_proj_", 3 * width, (1.5 / width) ** 0.5)
+    parts = [
+        project(b, x, narrow(b, weight, 0, start, width), biases and narrow(b, biases, 0, start, width))
+        for start in range(0, 3 * width, width)
+    ]
     if causal:
         mask = _with_causal(b, mask, x.shape[1], x.shape[1], x.dtype)
-    inputs = _Inputs(*parts, *[None] * 9)._replace(position_bias=mask)
+    inputs = _Inputs(*parts)._replace(position_bias=mask)
     y = b.op("multihead_attention", *inputs, scale=(heads / width) ** 0.5, query_head_count=heads)
-    return project(b, y, *weights("out_proj.", width, width**-0.5))  # type: ignore[arg-type]
+    return project(b, y, *weights("out_proj.", width, width**-0.5))

@@ -123,11 +123,11 @@ def _gather(x: Array, grouped: Array, window: Window, sizes: Ints) -> Array:
     """Multiplies the filter by the input's patches, a band of rows at a time."""
     batch, groups, count = x.shape[0], grouped.shape[0], len(sizes)
     spatial = tuple(range(2, x.ndim))
-    patches = sliding_window_view(window.pad(np, x), hints(window.spans), spatial)  # type: ignore[call-overload]
+    patches: Array = sliding_window_view(window.pad(np, x), hints(window.spans), spatial)
     patches = patches[..., *(slice(None, None, step) for step in window.strides + window.dilations)]
     patches = np.moveaxis(patches, spatial, range(-count, 0))
     matrix = grouped.reshape(*grouped.shape[:2], -1)
-    y = np.empty((batch, groups * grouped.shape[1], *sizes), x.dtype)
+    y: Array = np.empty((batch, groups * grouped.shape[1], *sizes), x.dtype)
     rows = max(1, _PATCH_ELEMENTS * sizes[0] // max(patches.size, 1))
     for top in range(0, sizes[0], rows):
         band = (..., slice(top, top + rows), *(slice(None),) * (count - 1))

@@ -86,7 +86,8 @@ class BatchNormalizationTraining(Op):
         f, (x, scale, bias, *addend) = Terms(b), node.operands
         mean = f.reduce(x, function="average", axes=_shared_axes(scale.shape))
         variance = f.reduce((centred := x - mean) * centred, function="average", axes=_shared_axes(scale.shape))
-        y = sum(addend, f.batch_normalization(x, mean, variance, scale, bias, epsilon=self.epsilon)).value
+        y = f.batch_normalization(x, mean, variance, scale, bias, epsilon=self.epsilon).value
+        y = b.op("add", y, *addend) if addend else y
         return [b.apply(self.fused_activation, y) if self.fused_activation else y, mean.value, variance.value]
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:

@@ -211,12 +211,14 @@ class Resample(Sampling):
         x = node.operands[0]
         for index, axis in enumerate(self._axes):
             if self._changes(axis, x.shape[index]):
-                x = b.op("gather", x, b.constant(self.coordinates(index, int(x.shape[index])), DType.INT32), axis=index)
+                x = b.op(
+                    "gather", x, b.constant(self.coordinates(index, int(x.shape[index])), DType.UINT32), axis=index
+                )
         return x
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
-        fields = {name: vars(self)[name] for name in Sampling.defaults} | {"output_shape": node.operands[0].shape}
-        return [b.apply(ResampleGrad(**fields), grads[0])]
+        op = ResampleGrad(**{name: vars(self)[name] for name in Sampling.defaults})
+        return [b.apply(op.replace(output_shape=node.operands[0].shape), grads[0])]
 
 
 class ResampleGrad(Sampling):

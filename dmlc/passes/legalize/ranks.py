@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -94,7 +94,7 @@ def _runs(node: Node) -> list[list[int]]:
     return [list(run) for _, run in groupby(range(len(keys)), keys.__getitem__)]
 
 
-def _reshaped(b: Builder, node: Node, op: Op, reshaping: Any) -> Sequence[Value] | None:
+def _reshaped(b: Builder, node: Node, op: Op, reshaping: Callable[[Shape], Shape]) -> Sequence[Value] | None:
     outputs = b.apply_all(op, *(x and reshape(b, x, shape=reshaping(x.shape)) for x in node.inputs))
     if not all(same_shape(new.shape, reshaping(old.shape)) for new, old in zip(outputs, node.outputs)):
         return None

@@ -1,4 +1,4 @@
-"""Stand-ins for operators that every DirectML has, and that a narrower consumer such as pydirectml lacks."""
+"""Other ways to say a node: without its fusion, or without an operator that a consumer such as pydirectml lacks."""
 
 from __future__ import annotations
 
