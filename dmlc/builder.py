@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from math import prod
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from dmlc.dims import Shape, blame
 from dmlc.dml import schema
+from dmlc.dml.contract import MAX_ELEMENTS
 from dmlc.dml.program import Port
 from dmlc.errors import Error, Origin, located
 from dmlc.graph import Graph, Node, Value, live_nodes
@@ -100,6 +102,8 @@ class Builder:
         if isinstance(given, Value):
             return given
         sizes = tuple(map(int, shape))
+        if min(sizes, default=0) < 0 or prod(sizes) > MAX_ELEMENTS:
+            raise Error(f"the {suffix} cannot be {list(sizes)}: a tensor has at most {MAX_ELEMENTS:,} elements")
         if given is True or isinstance(given, str):
             return self._named_parameter(f"{self.scope}.{suffix}" if given is True else given, dtype, sizes, initial)
         if given is False:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from dmlc.errors import Error
 from dmlc.files import explained
 from dmlc.frontend.weights import StoredWeights
 
+MAX_ARCHIVE_BYTES = 8 * 2**30
+
+_SAFETENSORS_KINDS = {"F": "<f", "I": "<i", "U": "<u", "BF": "<u"}
 _PICKLES = {".pt", ".pth", ".ckpt", ".pkl"}
 
 
@@ -27,12 +31,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             files = sorted(path.rglob("*.npy"))
             return {file.relative_to(path).with_suffix("").as_posix(): read_array(file) for file in files}
         if suffix == ".safetensors":
-            from safetensors.numpy import load_file
-
-            path.stat()
-            return load_file(path)
+            return _map_safetensors(np.asarray(np.memmap(path, mode="r")))
         if suffix == ".npz":
             with np.load(path, allow_pickle=False) as archive:
+                if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARCHIVE_BYTES:
+                    raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES // 2**30} GiB")
                 return dict(archive)
         if suffix == ".bin":
             return parse_sample_weights(np.memmap(path, mode="r").data)
@@ -45,6 +48,21 @@ def read_array(path: Path) -> np.ndarray:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
 
 
+def _map_safetensors(data: np.ndarray) -> dict[str, np.ndarray]:
+    """Views into the file. The safetensors package would copy each tensor, and gives NumPy no bfloat16."""
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > len(data):
+        raise ValueError("it is cut short, or is not a safetensors file")
+    arrays = {}
+    for name, entry in json.loads(data[8:start].tobytes()).items():
+        if name != "__metadata__":
+            kind = entry["dtype"].rstrip("0123456789")
+            dtype = "?" if kind == "BOOL" else f"{_SAFETENSORS_KINDS[kind]}{int(entry['dtype'][len(kind) :]) // 8}"
+            array = data[start:][slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])
+            arrays[name] = (array.astype(np.uint32) << 16).view(np.float32) if kind == "BF" else array
+    return arrays
+
+
 def parse_sample_weights(data: memoryview | bytes) -> dict[str, np.ndarray]:
     """The weights.bin of Microsoft's DirectMLSuperResolution sample: names and float32 values, no shapes."""
     position = 0
@@ -53,7 +71,7 @@ def parse_sample_weights(data: memoryview | bytes) -> dict[str, np.ndarray]:
         nonlocal position
         position += size
         if position > len(data):
-            raise Error(f"the weights end at byte {len(data)}, and their contents claim at least {position}")
+            raise ValueError(f"it ends at byte {len(data)}, and its contents claim at least {position}")
         return data[position - size : position]
 
     def count() -> int:

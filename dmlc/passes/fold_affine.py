@@ -146,7 +146,10 @@ def _scaled(b: Rewriter, weights: Value, data: np.ndarray, scale: np.ndarray) ->
 def _bias(b: Rewriter, host: Node, old: Value | None, data: np.ndarray) -> Value | None:
     if not data.any():
         return None
-    return b.constant(_stored(host, data), host.output.dtype, unbroadcast(old).name if old else f"{host.name}.bias")
+    # It is named after the old bias, or else after the shift that it comes from.
+    candidates = [old] if old else b.original.operands if b.original and b.original.op != host.op else []
+    names = [x.name for x in map(unbroadcast, candidates) if x.data is not None] or [f"{host.name}.bias"]
+    return b.constant(_stored(host, data), host.output.dtype, names[-1])
 
 
 def _stored(host: Node, data: np.ndarray) -> np.ndarray:

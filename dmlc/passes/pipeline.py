@@ -15,9 +15,11 @@ from dmlc.passes.fuse_activations import fuse_activations
 from dmlc.passes.layout import assign_layout
 from dmlc.passes.legalize import legalize
 from dmlc.passes.merge_duplicates import merge_duplicates
+from dmlc.passes.merge_siblings import merge_siblings
 from dmlc.passes.ownership import assign_ownership
 from dmlc.passes.precision import convert_precision
 from dmlc.passes.recognize import recognize
+from dmlc.passes.recognize_attention import recognize_attention
 from dmlc.passes.simplify import simplify
 from dmlc.passes.split_partitions import split_partitions
 from dmlc.passes.subpixel import subpixel
@@ -51,7 +53,9 @@ REWRITES = [
     Pass(fold_padding),
     Pass(fold_affine),    # while each scale still follows its convolution
     Pass(simplify),       # the scales that found no filter
+    Pass(recognize_attention),  # once scale and mask are inside the first product
     Pass(subpixel),
+    Pass(merge_siblings),
 ]
 PER_PRECISION = [
     Pass(convert_precision, required=True),

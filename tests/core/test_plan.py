@@ -122,6 +122,6 @@ def test_superres_fits_a_64_mib_budget_at_540p():
 
 
 def test_a_budget_that_cannot_be_met_names_the_node():
-    nodes = "{wide: {op: conv, channels: 64, kernel: 3}, norm: {op: instance_norm}, out: {op: conv, channels: 1, kernel: 1}}"
+    nodes = "{a: {op: conv, channels: 64, kernel: 3}, norm: {op: instance_norm}, b: {op: max_pool, kernel: 8}}"
     with pytest.raises(dmlc.Error, match=r"norm \(mean_variance_normalization\) cannot be tiled"):
         dmlc.compile(spec_for({"x": random(1, 3, 128, 128)}, nodes), seed=0, memory_budget="2MiB")

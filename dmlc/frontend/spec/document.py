@@ -68,12 +68,15 @@ def parse_document(data: bytes, file: str) -> Entry:
     try:
         # PyYAML's reader finds the encoding; the text is needed here too, to quote lines in errors.
         text = data.decode(yaml.reader.Reader(data).encoding or "utf-8").removeprefix("\ufeff")
+        text = text.replace("\xa0", " ")  # Web pages indent with no-break spaces.
         lines = text.splitlines()
         return _Composer(yaml.parse(text, yaml.CSafeLoader), origin).document(file)
     except yaml.MarkedYAMLError as error:
         where = origin(error.problem_mark)
         if "\t" in where.text[: where.column]:
             raise Error("a tab is used for indentation; YAML needs spaces", where) from error
+        if where.text.startswith("```"):
+            raise Error("a Markdown code fence was copied along with the spec; delete it", where) from error
         raise Error(" ".join(filter(None, [error.problem, error.context])), where) from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise Error(f"{file} is not text in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from error

@@ -21,6 +21,8 @@ MAX_NODES = 200_000
 MAX_BLOCK_DEPTH = 32
 MAX_ERRORS = 10
 
+_TOO_MANY = f"the spec expands to more than {MAX_NODES:,} nodes"
+
 NODE_KEYS = ("op", "in", "out", "repeat")
 BLOCK_KEYS = ("params", "inputs", "nodes", "outputs")
 PARAMETER_TYPES: dict[str, Any] = {"int": Shape, "float": float, "bool": bool, "str": str, "any": None}
@@ -78,6 +80,8 @@ class Expander:
     def expand(self, body: Body, nodes: Entry, outputs: Entry | None) -> dict[str, Value]:
         """Build the whole graph, or raise every error found in it."""
         try:
+            if _least_expansion(nodes, self.blocks, {}) > MAX_NODES:
+                raise nodes.error(_TOO_MANY)
             return self._body(body, nodes, outputs)
         except _AfterError:
             pass
@@ -128,7 +132,7 @@ class Expander:
             self._expanded += 1
             origin = replace(entry.key, node=body.prefix + path, caller=body.caller)
             if self._expanded > MAX_NODES:
-                raise Error(f"the spec expands to more than {MAX_NODES:,} nodes", origin)
+                raise Error(_TOO_MANY, origin)
             with self.b.at(origin.node, origin):
                 results = call(kind, inputs, fields, body, entry, origin)
             inputs = [results[0], *inputs[1:]]
@@ -220,6 +224,24 @@ class Expander:
             if item.text() in body.values or item.text() in body.declared:
                 raise item.error(f"{item.text()!r} is already the name of an input or a value")
             body.values[item.text()] = (value,)
+
+
+def _least_expansion(nodes: Entry, blocks: Mapping[str, Entry], known: dict[str, int], depth: int = 0) -> int:
+    """A count of nodes that needs no building, so that a runaway spec is refused at once. It never overcounts."""
+
+    def text(entry: Entry, key: str) -> str:
+        found = entry.content.get(key) if isinstance(entry.content, dict) else None
+        return "1" if found is None else found.content if isinstance(found.content, str) else ""
+
+    total = 0
+    for node in nodes.content.values() if isinstance(nodes.content, dict) else ():
+        kind, repeat = text(node, "op"), text(node, "repeat")
+        if kind in blocks and kind not in known and depth < MAX_BLOCK_DEPTH:
+            known[kind] = 0
+            if inner := blocks[kind].mapping().get("nodes"):
+                known[kind] = _least_expansion(inner, blocks, known, depth + 1)
+        total += (1 + known.get(kind, 0)) * (int(repeat[:9]) if repeat.isdecimal() else 0)
+    return total
 
 
 def _outputs(body: Body, nodes: Entry, outputs: Entry | None) -> list[tuple[str, str, Origin]]:
