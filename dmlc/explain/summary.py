@@ -10,7 +10,7 @@ from dmlc.compiler import Compilation
 from dmlc.dims import hint, hints
 from dmlc.dml import schema
 from dmlc.dml.desc import OperatorDesc, TensorDesc
-from dmlc.dml.program import HOST, Binding, Operator, Variant, specialize
+from dmlc.dml.program import HOST, Binding, Operator, Port, Variant, specialize
 from dmlc.errors import Error, did_you_mean
 from dmlc.graph import Graph
 from dmlc.op import op_from_desc
@@ -49,15 +49,14 @@ def summarize(compilation: Compilation) -> Summary:
         for index, partition in enumerate(variant.partitions)
         for operator in partition.operators
     ]
-    written = compilation.model.graph
+    written, vendor = compilation.model.graph, compilation.options.vendor
     return {
         "version": FORMAT_VERSION,
         "name": program.name,
         "dims": dict(program.dims),
         "guards": [str(guard) for guard in program.guards],
-        **_target(variant),
-        "vendor": compilation.options.vendor,
-        "variants": [_target(other) | {"shown": other is symbolic} for other in program.variants],
+        **_target(variant, vendor),
+        "variants": [_target(other, vendor) | {"shown": other is symbolic} for other in program.variants],
         "inputs": [_port(port) for port in program.inputs],
         "outputs": [_port(port) for port in program.outputs],
         "operators": operators,
@@ -90,12 +89,12 @@ def summarize(compilation: Compilation) -> Summary:
     }
 
 
-def _target(variant: Variant) -> Summary:
+def _target(variant: Variant, vendor: str) -> Summary:
     names = ("layout", "precision", "feature_level")
-    return {"vendor": variant.vendor or "any"} | {name: getattr(variant, name) for name in names}
+    return {"vendor": variant.vendor or vendor} | {name: getattr(variant, name) for name in names}
 
 
-def _port(port: Any) -> Summary:
+def _port(port: Port) -> Summary:
     return {"name": port.name, "dtype": port.dtype.value, "shape": list(hints(port.shape))}
 
 

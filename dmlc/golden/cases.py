@@ -29,17 +29,11 @@ _VERSION_KEY = re.compile(r"""(^|[{,])\s*["']?dmlc["']?\s*:""", re.MULTILINE)
 class Case:
     name: str
     fields: Mapping[str, Entry] = field(default_factory=dict)
+    precisions: tuple[str, ...] = PRECISIONS
     # ONNX test data that lies beside the model.
     folder: Path | None = None
     # The seeded case that a model gets if it lists none.
     is_default: bool = False
-
-    @property
-    def precisions(self) -> tuple[str, ...]:
-        if "precision" not in self.fields:
-            return PRECISIONS
-        with located(self.fields["precision"].origin):
-            return tuple(options.parse_precision(entry.text()) for entry in self.fields["precision"].items())
 
     def tolerances(self, outputs: list[str]) -> dict[tuple[str, str], Tolerance]:
         """For each output and precision. The most specific entry replaces the others."""
@@ -60,7 +54,7 @@ def read_cases(path: Path, sections: Mapping[str, Entry] | None = None) -> list[
         cases = [Case(folder.name, folder=folder) for folder in _test_data(path)]
     else:
         section = (read_sections(path) if sections is None else sections).get("tests")
-        cases = [Case(name, entry.mapping(CASE_KEYS)) for name, entry in _named(section).items()]
+        cases = [_case(name, entry.mapping(CASE_KEYS)) for name, entry in _named(section).items()]
     return cases or [Case("default", is_default=True)]
 
 
@@ -94,6 +88,13 @@ def _named(section: Entry | None) -> dict[str, Entry]:
     if section and isinstance(section.content, list):
         raise section.error("each case needs a name", "write it like `tests: {small: {seed: 1}}`")
     return section.mapping() if section else {}
+
+
+def _case(name: str, entries: Mapping[str, Entry]) -> Case:
+    if "precision" not in entries:
+        return Case(name, entries)
+    with located(entries["precision"].origin):
+        return Case(name, entries, tuple(options.parse_precision(x.text()) for x in entries["precision"].items()))
 
 
 def _tolerance(entries: Mapping[str, Entry], precision: str) -> Tolerance:

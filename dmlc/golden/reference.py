@@ -13,6 +13,7 @@ from dmlc.frontend.weights import seeded_uniform
 from dmlc.golden.store import Record
 from dmlc.graph import Graph
 from dmlc.ops.evaluate import trace
+from dmlc.ops.views import beneath_views
 from dmlc.tensor import DType
 
 # A prime, so that the weights of a projection do not repeat in step with a tensor's rows.
@@ -24,7 +25,8 @@ def record(graph: Graph, sample: Sample) -> Record:
     wanted = set(graph.outputs.values())
     found, sketches, first_nan = {}, {}, None
     for value, array in trace(graph, sample.inputs, sample.dims):
-        sketches[value.name] = sketch(array)
+        if beneath_views(value).data is None:
+            sketches[value.name] = sketch(array)
         if first_nan is None and np.isnan(array).any():
             first_nan = value
         if value in wanted:

@@ -153,11 +153,11 @@ def _every_value(golden: Golden, target: Target, device: Device) -> Values:
 
 def _layers(values: Values, named: Arrays) -> list[Layer]:
     # Of several values with one name, the last is the one that took the name over.
-    latest = {value.name: value for value in values}
+    latest = {value.name: value for value in values if beneath_views(value).data is None}
     return [
         Layer(value.name, _relative_error(array, named[value.name]), value.producer)
         for value, array in values.items()
-        if latest[value.name] is value and value.name in named and named[value.name].shape == array.shape
+        if latest.get(value.name) is value and value.name in named and named[value.name].shape == array.shape
     ]
 
 
