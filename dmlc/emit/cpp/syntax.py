@@ -23,9 +23,9 @@ _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case 
 _MACROS = """abnormal_termination cdecl environ errno exception_code exception_info far finitef fstat64 h_addr h_errno
     hyper i386 interface isascii iscsym iscsymf isnanf linux math_errhandling matherr midl_user_allocate midl_user_free
     near onexit_t pascal pclose popen rpc_binding_handle_t rpc_binding_vector_t s_addr s_host s_imp s_impno s_lh s_net
-    small stat64 stderr stdin stdout strcasecmp strncasecmp sys_errlist sys_nerr toascii unix uuid_t uuid_vector_t wcswcs
+    small stat64 stderr stdin stdout strcasecmp strncasecmp sys_errlist sys_nerr toascii unix uuid_t uuid_vector_t
     wpopen wsprintf wvsprintf ua_tcscpy ua_lstrcmp ua_lstrcmpi ua_lstrlen lstrcat lstrcmp lstrcmpi lstrcpy lstrcpyn
-    lstrlen"""
+    lstrlen wcswcs"""
 _DIALOG_CONTROLS = "chx cmb ctl edt frm grp ico lst psh rad rct scr stc"
 RESERVED = frozenset(f"{_KEYWORDS} {_MACROS}".split()) | {
     f"{control}{number}" for control in _DIALOG_CONTROLS.split() for number in range(1, 33)
