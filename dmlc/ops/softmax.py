@@ -80,7 +80,10 @@ class LogSoftmax(OverAxes):
 
     def compute(self, xp: Namespace, x: Array) -> Array:
         shifted = x - xp.max(x, axis=self.axes, keepdims=True)
-        return shifted - xp.log(xp.sum(xp.exp(shifted), axis=self.axes, keepdims=True))
+        # The sum leaves out the 1 of a maximum, beside which small terms would be rounded away.
+        peaks = xp.astype(shifted == 0, x.dtype)
+        terms, count = (xp.sum(part, axis=self.axes, keepdims=True) for part in (xp.exp(shifted) - peaks, peaks))
+        return shifted - xp.log1p(terms + (count - 1))
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
         f = Terms(b)
