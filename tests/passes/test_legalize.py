@@ -5,9 +5,10 @@ import pytest
 
 import dmlc
 from dmlc.compiler import compilation
+from dmlc.dml import schema
 from tests.ops.core_cases import DIFFERENTIABLE
 from tests.ops.one_node import run_node
-from tests.support import operator_types, random, run_nodes, spec_for
+from tests.support import SUPERRES, operator_types, random, run_nodes, spec_for
 
 IMAGE = random(2, 3, 4, 5)
 
@@ -141,6 +142,14 @@ def test_keeps_to_the_operators_that_a_consumer_has(node, expected):
     program = dmlc.compile(spec_for({"x": x}, f"y: {{{node}}}"), operators=few)
     assert set(operator_types(program)) <= few
     np.testing.assert_allclose(dmlc.Session(program, device="cpu").run({"x": x})["y"], expected(x), 1e-5, 2e-6)
+
+
+def test_the_sub_pixel_rewrite_survives_a_consumer_without_depth_to_space():
+    image, operators = random(1, 3, 6, 7), set(schema.OPERATOR_TYPES) - {"DEPTH_TO_SPACE", "DEPTH_TO_SPACE1"}
+    programs = [dmlc.compile(SUPERRES, operators=operators), dmlc.compile(SUPERRES, optimize=False)]
+    assert set(operator_types(programs[0])) <= operators
+    actual, expected = (dmlc.Session(p, device="cpu").run({"image": image})["result"] for p in programs)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_decompositions_leave_dimensions_free():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import isinf, prod
+from types import SimpleNamespace
 
 from dmlc.builder import Builder
 from dmlc.dims import product
@@ -56,4 +57,18 @@ def _reduce_as_pooling(b: Builder, node: Node) -> Value | None:
     return reshape(b, b.op("affine", y, alpha=float(count)) if function == "sum" else y, shape=node.output.shape)
 
 
-_SUBSTITUTES = {"identity": _identity_as_affine, "clip": _clip_as_relus, "reduce": _reduce_as_pooling}
+def _as_views(b: Builder, node: Node) -> Value:
+    """For an operator whose definition only reshapes and transposes: runs that definition on the graph."""
+    views = SimpleNamespace(
+        reshape=lambda x, shape: reshape(b, x, shape=shape), permute_dims=lambda x, axes: transpose(b, x, axes=axes)
+    )
+    return node.op.compute(views, *node.operands)
+
+
+_SUBSTITUTES = {
+    "depth_to_space": _as_views,
+    "space_to_depth": _as_views,
+    "identity": _identity_as_affine,
+    "clip": _clip_as_relus,
+    "reduce": _reduce_as_pooling,
+}
