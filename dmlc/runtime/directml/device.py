@@ -12,7 +12,7 @@ from dmlc.errors import Error
 from dmlc.runtime.device import Device, Executable
 from dmlc.runtime.directml import connect
 from dmlc.runtime.directml.abi import dml
-from dmlc.runtime.directml.commands import GpuBuffer
+from dmlc.runtime.directml.buffers import BufferPool, GpuBuffer
 from dmlc.runtime.directml.executable import DirectMLExecutable
 from dmlc.runtime.directml.libraries import Libraries, PathLike
 from dmlc.runtime.directml.recording import Recorder
@@ -70,6 +70,7 @@ class DirectMLDevice(Device):
         except Error:
             self.close()
             raise
+        self._pool = BufferPool(self.queue)
         self.transfers = Transfers(self.queue)
         self.execution_flags = 0 if meta_commands else dml.DML_EXECUTION_FLAG_DISABLE_META_COMMANDS
         self.capabilities = Capabilities(chosen.vendor, DType.FLOAT16 in self.dtypes, level)
@@ -77,11 +78,12 @@ class DirectMLDevice(Device):
 
     def load(self, variant: Variant) -> Executable:
         with self.queue:
+            self._pool.clear()  # Sizes are changing.
             return DirectMLExecutable(self, variant)
 
     def allocate(self, size: int) -> GpuBuffer:
         with self.queue:
-            return GpuBuffer.allocate(self.queue, size)
+            return self._pool.allocate(size)
 
     def wrap(self, native: Any, size: int) -> GpuBuffer:
         with self.queue:
@@ -90,6 +92,7 @@ class DirectMLDevice(Device):
     def native(self, memory: GpuBuffer) -> int:
         """The address of the ID3D12Resource, which is valid for as long as `memory` is kept."""
         with self.queue:
+            memory.returns_to = None  # The caller may take a reference of their own.
             return memory.resource.address
 
     def upload(self, target: GpuBuffer, data: np.ndarray) -> None:

@@ -14,7 +14,7 @@ from dmlc.errors import DeviceError, Error
 from dmlc.runtime.device import Executable
 from dmlc.runtime.directml.abi import dml
 from dmlc.runtime.directml.abi.com import pointers
-from dmlc.runtime.directml.commands import GpuBuffer
+from dmlc.runtime.directml.buffers import GpuBuffer
 from dmlc.runtime.directml.graphs import check_dtypes, compile_graph
 from dmlc.runtime.directml.recording import Dispatch, Range, Recording
 

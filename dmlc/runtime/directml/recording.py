@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from dmlc.runtime.directml.abi import d3d12, dml
 from dmlc.runtime.directml.abi.com import pointers
-from dmlc.runtime.directml.commands import CommandList, GpuBuffer
+from dmlc.runtime.directml.buffers import GpuBuffer
+from dmlc.runtime.directml.commands import CommandList
 from dmlc.runtime.directml.descs import Marshaller
 from dmlc.runtime.directml.queue import Queue
 

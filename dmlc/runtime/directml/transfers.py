@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from dmlc.runtime.directml.abi import d3d12
-from dmlc.runtime.directml.commands import CommandList, GpuBuffer
+from dmlc.runtime.directml.buffers import GpuBuffer
+from dmlc.runtime.directml.commands import CommandList
 from dmlc.runtime.directml.queue import Queue
 
 # A committed resource takes this much in any case.

@@ -1,0 +1,1 @@
+"""Conformance of a device: every DirectML operator, and whole models, against `cpu`."""
