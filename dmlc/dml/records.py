@@ -85,7 +85,7 @@ class _Encoder:
             return ["array", [item.dtype.name, item.shape, self._offset(item)]]
         if type(item) not in _KINDS.values():
             raise Error(f"a {type(item).__name__} among a custom operator's attributes cannot be saved")
-        given = {f.name: value for f in fields(item) if (value := getattr(item, f.name)) is not f.default}
+        given = {f.name: value for f in fields(item) if not _is_default(value := getattr(item, f.name), f.default)}
         if isinstance(item, Origin):
             # A shipped Program points at its source, but does not carry it.
             given.pop("text", None)
@@ -99,6 +99,10 @@ class _Encoder:
             self.chunks += [data, bytes(-len(data) % ARRAY_ALIGNMENT)]
             self._size += len(data) + len(self.chunks[-1])
         return self._offsets[digest]
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
 
 
 def _terms(size: Size) -> Any:

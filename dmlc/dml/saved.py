@@ -106,7 +106,8 @@ def _problems(program: Program, variant: Variant) -> Iterator[str]:
     ports = {("input", x.name): x for x in program.inputs} | {("output", x.name): x for x in program.outputs}
     for buffer in variant.buffers:
         tensor, elements = buffer.tensor, prod(hints(buffer.tensor.sizes))
-        if tensor.total_bytes != buffer_bytes(tensor.dtype, tensor.sizes):
+        needed = {buffer_bytes(tensor.dtype, tensor.sizes, strides) for strides in (None, tensor.strides)}
+        if needed != {tensor.total_bytes} or len(tensor.strides) != len(tensor.sizes) or min(hints(tensor.strides)) < 0:
             yield f"{buffer.name} claims {hint(tensor.total_bytes):,} bytes for {tensor.type}"
         if buffer.role == "weight" and (buffer.data is None or buffer.data.size != elements):
             yield f"the values of {buffer.name} are missing"

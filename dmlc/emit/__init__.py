@@ -11,7 +11,7 @@ from typing import TypeAlias
 from dmlc.dml.program import Program
 from dmlc.errors import Unsupported
 
-TARGETS = ("cpp", "pydirectml", "onnx")
+TARGETS = ("cpp", "pydirectml", "onnx", "program")
 
 Files: TypeAlias = dict[str, str | bytes]
 

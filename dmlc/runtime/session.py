@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import cycle
@@ -11,7 +12,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from dmlc.dml.program import Program, State, find_port, specialize
-from dmlc.errors import Error, did_you_mean
+from dmlc.errors import DeviceError, Error, did_you_mean
 from dmlc.ops.call import Call
 from dmlc.options import EVERY_IMAGE, parse_by_port
 from dmlc.pixels import Pixels
@@ -175,13 +176,13 @@ class Session:
         if self._closed:
             return
         self._closed = True
-        try:
+        # A lost device has told the runs that it failed, and closing is how an app gets over it.
+        with suppress(DeviceError):
             self.wait()
-        finally:
-            self._route.cache_clear()
-            with self._queue:
-                if self._owns_device:
-                    self.device.close()
+        self._route.cache_clear()
+        with suppress(DeviceError), self._queue:
+            if self._owns_device:
+                self.device.close()
 
     def __enter__(self) -> Self:
         return self

@@ -39,7 +39,10 @@ def solve(
 
 
 def _solutions(name: str, equations: Sequence[Equation], dims: Mapping[str, int]) -> range:
-    """Sizes never shrink as a dimension grows, so bisection finds them. If there are none, it stops just past the last value that is too small."""
+    """Sizes never shrink as a dimension grows, so bisection finds them.
+
+    If there are none, the empty range stops just past the last value that is too small.
+    """
     start, stop = _VALUES.start, _VALUES.stop
     for size, value in equations:
         if str(size) == name:
