@@ -76,7 +76,7 @@ def node_cases():
 
 
 def outcome(case, device="cpu", compile=dmlc.compile, **settings):
-    """`device` is a name or an open device, and `compile` gets the model's bytes. Any failure but a refusal is wrong."""
+    """`device` is a name or an open device, and `compile` gets the model's bytes. Only refusals may fail."""
     node = case.model.graph.node[-1]
     given, expected = ([_as_array(x) for x in side] for side in case.data_sets[0])
     inputs = dict(zip((x.name for x in case.model.graph.input), given))

@@ -2,14 +2,15 @@
 
 A converter is `function(c, *inputs, **attributes)`, with the attributes' names in snake case. An input whose
 parameter is annotated as numbers, not as a `Value`, must be known at import and arrives as those numbers. So
-one parameter serves for what is an attribute in one opset and an input in the next.
+one parameter serves for what is an attribute in one opset and an input in the next. A converter may return
+NotImplemented to leave the node to the function body with which ONNX defines the operator.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -53,6 +54,10 @@ class Call:
 
     def op(self, name: str, /, *inputs: Any, **fields: Any) -> Value:
         return self.b.op(name, *inputs, **fields)
+
+    def as_operator(self, name: str, opset: int) -> Call:
+        """For a converter that hands part of its work to that of one of ONNX's own operators."""
+        return replace(self, node=NodeProto(op_type=name, output=self.node.output), opset=opset)
 
     def wants(self, output: int) -> bool:
         """Whether anything reads that output."""

@@ -16,7 +16,7 @@ from dmlc.errors import Error, Origin, Unsupported
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.onnx import operators as operators
 from dmlc.frontend.onnx.call import CONVERTERS, Call, Item
-from dmlc.frontend.onnx.definitions import function_body, is_boolean_output, opsets_of, schema_of
+from dmlc.frontend.onnx.definitions import boolean_outputs, function_body, has_function_body, opsets_of, schema_of
 from dmlc.frontend.onnx.known import KnowingBuilder
 from dmlc.frontend.onnx.storage import TensorReader
 from dmlc.graph import Value
@@ -27,7 +27,6 @@ MAX_DEPTH = 32
 
 # What a node makes of attributes, shapes or values that its operator's definition rules out.
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, StopIteration)
-_CUSTOM = "supply it as a custom operator"
 _FAILED: Any = object()
 
 
@@ -133,35 +132,30 @@ class Scope:
                 item.name = self.prefix + output
 
     def _results(self, node: NodeProto) -> Sequence[Item]:
+        importer, b, name = self.importer, self.importer.b, _operator_name(node)
         domain = "" if node.domain == "ai.onnx" else node.domain
-        if custom := next(filter(self.importer.custom.__contains__, (_operator_name(node), node.op_type)), None):
-            values = {name: self._attribute_value(a) for name, a in self._bound_attributes(node).items()}
-            fields = {name: x.data if isinstance(x, Value) else x for name, x in values.items()}
-            return self.importer.custom.build(self.importer.b, custom, [*map(self._lookup, node.input)], fields)
-        function = self.importer.functions.get((node.domain, node.op_type, node.overload))
-        converter = CONVERTERS.get(_operator_name(node))
         opset = self.opsets.get(domain, 1)
-        if not function and not converter:
-            schema = schema_of(node.op_type, opset, domain)
-            if not schema or not (schema.has_function or schema.has_context_dependent_function):
-                raise Unsupported(
-                    "DirectML has no such operator" if schema else "this operator is unknown", hint=_CUSTOM
-                )
-        inputs = [self._lookup(name) for name in node.input]
-        attributes = self._bound_attributes(node)
-        b = self.importer.b
-        if function or not converter:
-            body = function or function_body(node, opset, attributes, inputs, b.booleans)
-            return self._call(node, body, inputs, attributes)
-        values = {name: self._attribute_value(attribute) for name, attribute in attributes.items()}
-        result = converter(Call(b, node, opset, self), inputs, values)
-        results = result if isinstance(result, tuple) else (result,)
-        for index, item in enumerate(results):
-            if isinstance(item, Value) and item.dtype is DType.UINT8:
-                booleans = [isinstance(x, Value) and x in b.booleans for x in inputs]
-                if is_boolean_output(schema_of(node.op_type, opset, domain), index, booleans):
-                    b.booleans.add(item)
-        return results
+        schema = schema_of(node.op_type, opset, domain)
+        custom = next((spelling for spelling in (name, node.op_type) if spelling in importer.custom), None)
+        function = importer.functions.get((node.domain, node.op_type, node.overload))
+        # This comes before the inputs are looked up, so that it is reported even downstream of another failure.
+        if not (custom or function or name in CONVERTERS or has_function_body(schema)):
+            reason = "DirectML has no such operator" if schema else "this operator is unknown"
+            raise Unsupported(reason, hint="supply it as a custom operator")
+        inputs, attributes = [self._lookup(name) for name in node.input], self._bound_attributes(node)
+        if custom:
+            values = {key: self._attribute_value(attribute) for key, attribute in attributes.items()}
+            fields = {key: x.data if isinstance(x, Value) else x for key, x in values.items()}
+            return importer.custom.build(b, custom, inputs, fields)
+        if not function and name in CONVERTERS:
+            values = {key: self._attribute_value(attribute) for key, attribute in attributes.items()}
+            result = CONVERTERS[name](Call(b, node, opset, self), inputs, values)
+            if result is not NotImplemented:
+                results = result if isinstance(result, tuple) else (result,)
+                b.booleans.update(boolean_outputs(schema, inputs, results, b.booleans))
+                return results
+        body = function or function_body(schema, node, opset, attributes, inputs, b.booleans)
+        return self._call(node, body, inputs, attributes)
 
     def _call(
         self, node: NodeProto, function: FunctionProto, inputs: Sequence[Item], attributes: Mapping[str, AttributeProto]

@@ -21,7 +21,7 @@ def as_layers(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
             step = biased[1]
         elif restate := _RESTATEMENTS.get(step.op):
             step = restate(step, *step.inputs) or step
-        layers[step.outputs[0]] = step
+        layers[step.makes[0]] = step
     return list(layers.values())
 
 

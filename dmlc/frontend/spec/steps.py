@@ -23,6 +23,11 @@ class Step:
     outputs: tuple[Value, ...]
 
     @property
+    def makes(self) -> list[Value]:
+        """The outputs that are not just inputs passed on."""
+        return [x for x in self.outputs if x not in self.reads]
+
+    @property
     def reads(self) -> list[Value]:
         return [x for x in (*self.inputs, *self.fields.values()) if isinstance(x, Value)]
 
@@ -62,7 +67,7 @@ class RecordingBuilder(Builder):
 def live_steps(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
     needed, live = set(outputs), []
     for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
+        if not needed.isdisjoint(step.makes):
             live.append(step)
             needed.update(step.reads)
     return live[::-1]

@@ -1,0 +1,35 @@
+"""ONNX's Attention, where it is plain. With masks, caches or caps, ONNX's own definition of it serves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dmlc.frontend.onnx.call import Call, converts
+from dmlc.graph import Value
+
+
+def split_heads(c: Call, x: Value, heads: int) -> Value:
+    return c.transpose(c.reshape(x, *x.shape[:2], heads, x.shape[2] // heads), 0, 2, 1, 3)
+
+
+def merge_heads(c: Call, x: Value) -> Value:
+    return c.op("flatten", c.transpose(x, 0, 2, 1, 3), start=2)
+
+
+@converts("Attention")
+def attention(
+    c: Call,
+    *inputs: Value,
+    scale: float | None = None,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    **others: Any,
+) -> Any:
+    query, key, value, *extras = inputs
+    if any(extras) or others or any(map(c.wants, (1, 2, 3))) or value.dtype is not query.dtype:
+        return NotImplemented
+    if query.rank == 4:
+        return c.op("attention", query, key, value, scale=scale, causal=bool(is_causal))
+    heads = (split_heads(c, x, count) for x, count in zip(inputs, (q_num_heads, kv_num_heads, kv_num_heads)))
+    return merge_heads(c, c.op("attention", *heads, scale=scale, causal=bool(is_causal)))
