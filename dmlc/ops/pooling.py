@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import repeat
 from math import inf, prod
@@ -64,7 +64,7 @@ class Pooling(Windowed):
     def _divisors(self, xp: Namespace, like: Array, sizes: Shape, include_padding: bool) -> Array:
         if include_padding or not self.window.is_padded:
             return prod(self.window_size)
-        return sum(self.window.gather(xp, xp.ones(tuple(sizes), dtype=like.dtype, device=like.device)))
+        return self.window.reduce(xp, xp.ones(tuple(sizes), dtype=like.dtype, device=like.device), "sum")
 
     def _window_sums(self, b: Builder, x: Value, weight: float = 1, spread_over: Shape | None = None) -> Term:
         """As a convolution, which takes dilations at every feature level. `spread_over` asks for its transpose."""
@@ -90,9 +90,7 @@ class AveragePooling(Pooling):
         return self._pooled(x)
 
     def compute(self, xp: Namespace, x: Array) -> Array:
-        if tuple(x.shape[2:]) == self.window_size and not self.window.is_padded:
-            return xp.mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
-        return sum(self.window.gather(xp, x)) / self._divisors(xp, x, x.shape[2:], self.include_padding)
+        return self.window.reduce(xp, x, "sum") / self._divisors(xp, x, x.shape[2:], self.include_padding)
 
     def decompose(self, b: Builder, node: Node) -> Value | Sequence[Value | None] | None:
         if not self.is_dilated:
@@ -145,7 +143,7 @@ class LpPooling(Pooling):
         return self._pooled(x)
 
     def compute(self, xp: Namespace, x: Array) -> Array:
-        return sum(self.window.gather(xp, xp.abs(x) ** self.p)) ** (1 / self.p)
+        return self.window.reduce(xp, xp.abs(x) ** self.p, "sum") ** (1 / self.p)
 
     def decompose(self, b: Builder, node: Node) -> Value | Sequence[Value | None] | None:
         if not self.is_dilated:
@@ -178,7 +176,7 @@ class MaxPooling(Pooling):
 
     def compute(self, xp: Namespace, x: Array) -> Array:
         lowest = -inf if xp.isdtype(x.dtype, "real floating") else xp.iinfo(x.dtype).min
-        peaks = reduce(xp.maximum, self.window.gather(xp, x, lowest))
+        peaks = self.window.reduce(xp, x, "max", lowest)
         if not self.index_dtype:
             return peaks
         none = prod(x.shape)
@@ -208,13 +206,13 @@ class MaxPoolingGrad(Pooling):
         return x
 
     def compute(self, xp: Namespace, x: Array, grad: Array) -> Array:
-        taps = list(self.window.gather(xp, x, -inf))
-        peaks = reduce(xp.maximum, taps)
-        shares = []
-        for values in taps:
-            shares.append(xp.where(values == peaks, grad, 0.0))
-            grad = grad - shares[-1]  # Of equal maxima, the first takes it all.
-        return self.window.scatter(xp, shares, x.shape[2:])
+        return self.window.scatter(xp, self._shares(xp, x, grad), x.shape[2:])
+
+    def _shares(self, xp: Namespace, x: Array, grad: Array) -> Iterator[Array]:
+        peaks = self.window.reduce(xp, x, "max", -inf)
+        for values in self.window.gather(xp, x, -inf):
+            yield (share := grad * (values == peaks))
+            grad = grad - share  # Of equal maxima, the first takes it all.
 
 
 class MaxUnpooling(Op):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from dmlc.builder import Builder
 from dmlc.dims import Shape, Size, product, same_shape
+from dmlc.dml import schema
 from dmlc.errors import Unsupported
 from dmlc.graph import Node, Value
 from dmlc.op import OPS, Array, Namespace, Op
@@ -109,6 +110,9 @@ class Recurrent(Op):
         given, directions = self._named(inputs), self.direction_count
         count = len(self.usual_activations) * directions
         expect(len(self.activation_descs) == count, f"{count} activations are needed")
+        for activation in self.activation_descs:
+            fusable = schema.struct(activation.dml[0]).fusable
+            expect(fusable and fusable["hosts"] == "any", f"{activation.name} cannot be a gate's activation")
         expect_same_dtype(*(x for name, x in given.items() if name != "lengths"))
         (_, steps, batch, features), hidden = inputs[0].shape, inputs[2].shape[3]
         state = (1, directions, batch, hidden)

@@ -206,6 +206,8 @@ class Resample(Sampling):
 
     def decompose(self, b: Builder, node: Node) -> Value | None:
         """As a last resort, nearest neighbours are gathered by indices worked out here, which fixes the sizes."""
+        if self.antialiased:
+            return b.apply(self.replace(antialiased=False), *node.inputs)  # `infer` took no case where it matters.
         if (plainer := super().decompose(b, node)) or self.interpolation_mode == "linear":
             return plainer
         x = node.operands[0]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dmlc.builder import Builder
-from dmlc.dims import Shape, Size, ceil_div, hints
+from dmlc.dims import Shape, Size, ceil_div
 from dmlc.errors import Error
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
@@ -100,6 +101,19 @@ class Window(NamedTuple):
         padded = self.pad(xp, x, fill)
         return (padded[..., *under] for under in self._taps(self.positions(x.shape[-len(self.size) :])))
 
+    def reduce(self, xp: Namespace, x: Array, function: Literal["sum", "max"], fill: float = 0) -> Array:
+        """The sum or the maximum under each position, one axis at a time, in as few steps as that axis allows."""
+        positions, x = self.positions(x.shape[-len(self.size) :]), self.pad(xp, x, fill)
+        for axis, (size, stride, dilation, count) in enumerate(zip(self.size, self.strides, self.dilations, positions)):
+            after = (slice(None),) * (len(self.size) - 1 - axis)
+            if count < size:
+                windows = [x[..., part, *after] for part in _progressions(count, stride, size, dilation)]
+                x = xp.stack([getattr(xp, function)(w, axis=-1 - len(after)) for w in windows], axis=-1 - len(after))
+            else:
+                taps = (x[..., part, *after] for part in _progressions(size, dilation, count, stride))
+                x = functools.reduce(xp.add if function == "sum" else xp.maximum, taps)
+        return x
+
     def scatter(self, xp: Namespace, parts: Iterable[Array], sizes: Shape) -> Array:
         """The transpose of `gather`: adds each part to the elements that it would have come from."""
         first, rest = next(parts := iter(parts)), parts
@@ -113,8 +127,12 @@ class Window(NamedTuple):
         return tuple(slice(start, start + size) for start, size in zip(self.start_padding, sizes))
 
     def _taps(self, positions: Shape) -> Iterator[tuple[slice, ...]]:
-        axes = zip(hints(self.size), self.strides, self.dilations, positions)
-        return itertools.product(*([slice(t * d, t * d + (n - 1) * s + 1, s) for t in range(k)] for k, s, d, n in axes))
+        return itertools.product(*map(_progressions, self.size, self.dilations, positions, self.strides))
+
+
+def _progressions(count: Size, spacing: int, length: Size, step: int) -> list[slice]:
+    """`count` slices that start `spacing` apart, each of `length` elements that lie `step` apart."""
+    return [slice(i * spacing, i * spacing + span(length, step), step) for i in range(count)]
 
 
 def span(size: Any, dilation: int) -> Any:

@@ -141,6 +141,8 @@ POOLS = [
     pool("max_pool", np.round(IMAGE), 3, stride=1),
     pool("max_pool", IMAGE, 2, dilation=2, ceil_mode=True),
     pool("max_pool", IMAGE, 2, padding=1, ceil_mode=True),
+    pool("max_pool", VOLUME, 4, stride=2, padding=1),
+    pool("avg_pool", IMAGE, [7, 5], stride=[1, 3]),
     pool("avg_pool", LINE, 2, ceil_mode=True),
     pool("avg_pool", IMAGE, 3, stride=2, padding=1, ceil_mode=True),
     pool("avg_pool", IMAGE, 3, stride=2, padding=1, include_padding=False),
