@@ -42,7 +42,8 @@ struct Typed : AnyGraph {
         return graph.create(device, from_array<typename G::Dims>(dims), options, source);
     }
     Status resize(const UINT* dims) override { return graph.resize(from_array<typename G::Dims>(dims)); }
-    Status dispatch(ID3D12GraphicsCommandList* list, const Buffer* in, const Buffer* out, UINT frame, int part) override {
+    Status dispatch(ID3D12GraphicsCommandList* list, const Buffer* in, const Buffer* out, UINT frame,
+                    int part) override {
         const auto inputs = from_array<typename G::Inputs>(in);
         const auto outputs = from_array<typename G::Outputs>(out);
         if (part < 0) return graph.record_dispatch(list, inputs, outputs, frame);
@@ -80,10 +81,13 @@ const char* app_allocate(UINT bytes, Buffer* buffer) { return said(app->console.
 const char* app_write(Buffer* buffer, void* data, UINT bytes) { return said(app->console.write(*buffer, data, bytes)); }
 const char* app_read(Buffer* buffer, void* data, UINT bytes) { return said(app->console.read(*buffer, data, bytes)); }
 
-const char* app_make_dml() { return said(dmlc::detail::create_dml_device(app->console.device(), DML_CREATE_DEVICE_FLAG_NONE, app->dml)); }
+const char* app_make_dml() {
+    return said(dmlc::detail::create_dml_device(app->console.device(), DML_CREATE_DEVICE_FLAG_NONE, app->dml));
+}
 
 void app_make_heap(UINT descriptors) {
-    const D3D12_DESCRIPTOR_HEAP_DESC desc{D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV, descriptors, D3D12_DESCRIPTOR_HEAP_FLAG_SHADER_VISIBLE, 0};
+    const D3D12_DESCRIPTOR_HEAP_DESC desc{D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV, descriptors,
+                                          D3D12_DESCRIPTOR_HEAP_FLAG_SHADER_VISIBLE, 0};
     app->console.device()->CreateDescriptorHeap(&desc, DMLC_OUT(app->heap));
     ID3D12DescriptorHeap* heap = app->heap.get();
     app->console.list()->SetDescriptorHeaps(1, &heap);
@@ -96,8 +100,11 @@ AnyGraph* graph_new(const char* stem) {
     return app->graphs.back().get();
 }
 
-const char* graph_create(AnyGraph* g, const UINT* dims, const char* weights, UINT frames, int layout, int precision, int lent) {
-    const dmlc::Options options{frames, dmlc::Layout(layout), dmlc::Precision(precision), app->dml.get(), DML_CREATE_DEVICE_FLAG_NONE, lent != 0, lent != 0};
+const char* graph_create(AnyGraph* g, const UINT* dims, const char* weights, UINT frames, int layout, int precision,
+                         int lent) {
+    const dmlc::Options options{frames,         dmlc::Layout(layout),        dmlc::Precision(precision),
+                                app->dml.get(), DML_CREATE_DEVICE_FLAG_NONE, lent != 0,
+                                lent != 0};
     return said(g->create(app->console.device(), dims, options, weights));
 }
 
@@ -108,7 +115,9 @@ const char* graph_dispatch(AnyGraph* g, const Buffer* inputs, const Buffer* outp
 const char* graph_resize(AnyGraph* g, const UINT* dims) { return said(g->resize(dims)); }
 const char* graph_initialize(AnyGraph* g) { return said(g->base().record_initialize(app->console.list())); }
 const char* graph_reset_state(AnyGraph* g) { return said(g->base().record_reset_state(app->console.list())); }
-const char* graph_use_descriptors(AnyGraph* g, UINT first) { return said(g->base().use_descriptors(app->heap.get(), first)); }
+const char* graph_use_descriptors(AnyGraph* g, UINT first) {
+    return said(g->base().use_descriptors(app->heap.get(), first));
+}
 const char* graph_use_temporary(AnyGraph* g, Buffer* buffer) { return said(g->base().use_temporary(*buffer)); }
 const char* graph_release_upload(AnyGraph* g) { return g->base().release_upload(), nullptr; }
 void graph_state_buffer(AnyGraph* g, UINT index, Buffer* buffer) { *buffer = g->base().state_buffer(index); }
@@ -121,17 +130,24 @@ const char* graph_describe(AnyGraph* g) {
         std::string text;
         for (const auto& port : all) {
             std::string axes;
-            for (UINT i = 0; i < port.rank; ++i) axes += (i ? ",[" : "[") + to_string(port.sizes[i]) + "," + to_string(port.strides[i]) + "]";
-            text += (text.empty() ? "[" : ",[") + to_string(port.type) + "," + to_string(port.bytes) + ",[" + axes + "]]";
+            for (UINT i = 0; i < port.rank; ++i)
+                axes += (i ? ",[" : "[") + to_string(port.sizes[i]) + "," + to_string(port.strides[i]) + "]";
+            text +=
+                (text.empty() ? "[" : ",[") + to_string(port.type) + "," + to_string(port.bytes) + ",[" + axes + "]]";
         }
         return "[" + text + "]";
     };
-    return said({E_FAIL, "[" + ports(graph.inputs()) + "," + ports(graph.outputs()) + "," + ports(graph.states()) + "," +
-                     to_string(int(graph.variant().layout)) + "," + to_string(int(graph.variant().precision)) + "," +
-                     to_string(graph.partition_count()) + "," + to_string(graph.requirements().descriptors) + "," +
-                     to_string(graph.requirements().temporary_bytes) + "]"});
+    return said({E_FAIL, "[" + ports(graph.inputs()) + "," + ports(graph.outputs()) + "," + ports(graph.states()) +
+                             "," + to_string(int(graph.variant().layout)) + "," +
+                             to_string(int(graph.variant().precision)) + "," + to_string(graph.partition_count()) +
+                             "," + to_string(graph.requirements().descriptors) + "," +
+                             to_string(graph.requirements().temporary_bytes) + "]"});
 }
 
-void narrow_all(const uint32_t* singles, uint16_t* halves, UINT count) { std::transform(singles, singles + count, halves, dmlc::detail::narrow); }
-void widen_all(const uint16_t* halves, float* singles, UINT count) { std::transform(halves, halves + count, singles, dmlc::detail::widen); }
+void narrow_all(const uint32_t* singles, uint16_t* halves, UINT count) {
+    std::transform(singles, singles + count, halves, dmlc::detail::narrow);
+}
+void widen_all(const uint16_t* halves, float* singles, UINT count) {
+    std::transform(halves, halves + count, singles, dmlc::detail::widen);
+}
 }

@@ -46,7 +46,9 @@ class Built:
         (folder / "graphs.inc").write_text(f"{includes}#define FOR_EACH_GRAPH(X) {each}\n")
         sources = [Path(__file__).with_name("app.cpp"), *folder.glob("*.cpp")]
         # With its own copy of the standard library, all of its allocations go through its operator new.
-        self.exports = ctypes.CDLL(str(build_on_standin(folder, sources, ["-static-libstdc++"])))
+        self.exports = ctypes.CDLL(
+            str(build_on_standin(folder, sources, ["-static-libstdc++", "-Wl,--exclude-libs,ALL"]))
+        )
         self.exports.graph_new.restype = c_void_p
         self.exports.allocation_count.restype = c_size_t
 

@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dmlc.dims import Expr, Shape, product, render
+from dmlc.dims import Expr, Shape, render
 from dmlc.dml import schema
-from dmlc.dml.desc import OperatorDesc
+from dmlc.dml.desc import OperatorDesc, TensorDesc
 from dmlc.errors import Unsupported
-from dmlc.tensor import packed_strides, same_addresses
 
 # Their arguments are the struct's tensors and then its attributes, in snake case unless renamed here.
 _FUNCTIONS = {
@@ -41,17 +40,16 @@ _FUNCTIONS = {
 }
 _RENAMED = {"WindowSize": "window_sizes"}
 # The bindings have no function for these, but can fuse them into an addition of zero.
-_FUSED_ONLY = {
-    f"ACTIVATION_{name}"
-    for name in ["ELU", "HARD_SIGMOID", "LEAKY_RELU", "PARAMETRIC_SOFTPLUS", "SCALED_ELU", "SCALED_TANH", "SHRINK", "SOFTPLUS", "SOFTSIGN", "THRESHOLDED_RELU"]
-}
+_FUSED_NAMES = """ELU HARD_SIGMOID LEAKY_RELU PARAMETRIC_SOFTPLUS SCALED_ELU SCALED_TANH SHRINK SOFTPLUS SOFTSIGN
+    THRESHOLDED_RELU"""
+_FUSED_ONLY = {f"ACTIVATION_{name}" for name in _FUSED_NAMES.split()}
 _FUSABLE = _FUSED_ONLY | {f"ACTIVATION_{name}" for name in ("IDENTITY", "LINEAR", "RELU", "SIGMOID", "TANH")}
 _MISSING_MEMBERS = {("DML_PADDING_MODE", "symmetric"), ("DML_PADDING_MODE", "wrap")}
 _LEAST_RANK = 4
+_LINEAR = ("ELEMENT_WISE_IDENTITY", "ELEMENT_WISE_NEGATE")
+_SHUFFLES = ("DEPTH_TO_SPACE1", "SPACE_TO_DEPTH1")
 
-OPERATORS = frozenset(
-    {*_FUNCTIONS, *_FUSED_ONLY, "ACTIVATION_SOFTMAX1", "ELEMENT_WISE_IDENTITY", "ELEMENT_WISE_NEGATE"}
-)
+OPERATORS = frozenset({*_FUNCTIONS, *_FUSED_ONLY, *_LINEAR, *_SHUFFLES})
 
 # Gives the expression of an input slot, seen with these sizes and strides.
 Reader = Callable[[int, Shape, Shape], str]
@@ -70,12 +68,9 @@ class CallPrinter:
             raise Unsupported(f"pydirectml has no {desc.type}")
         x, y = desc.inputs[0], next(filter(None, desc.outputs))
         assert x
-        if desc.type == "ACTIVATION_SOFTMAX1":
-            axes = sorted(desc.attributes["Axes"])
-            if axes != list(range(axes[0], len(x.sizes))) or not same_addresses(x.sizes, x.strides, y.strides):
-                raise Unsupported("pydirectml's softmax works only along the last axes of a packed tensor")
-            rows = (1, 1, product(x.sizes[: axes[0]]), product(x.sizes[axes[0] :]))
-            return f"dml.activation_soft_max({read(0, rows, packed_strides(rows))})", [("", rows)]
+        if desc.type in _SHUFFLES:
+            sizes, strides = _shuffled(desc, x)
+            return f"dml.activation_identity({read(0, sizes, strides)})", [("", sizes)]
 
         # DirectMLX works out a product's sizes from four axes.
         lead = _LEAST_RANK - len(y.sizes) if desc.type == "GEMM" else 0
@@ -86,7 +81,7 @@ class CallPrinter:
             for slot, t in enumerate(desc.inputs)
         ]
         results: list[tuple[str, Shape] | None] = [("", (1,) * lead + y.sizes)]
-        if desc.type in ("ELEMENT_WISE_IDENTITY", "ELEMENT_WISE_NEGATE"):
+        if desc.type in _LINEAR:
             scale, bias = desc.attributes.get("ScaleBias", (-1, 0)) or (1, 0)
             if (scale, bias) == (1, 0):
                 return f"dml.activation_identity({inputs[0]})", results
@@ -132,3 +127,18 @@ class CallPrinter:
         if isinstance(value, Expr):
             return render(value, self._dim)
         return str(value) if math.isfinite(value) else f'float("{value}")'
+
+
+def _shuffled(desc: OperatorDesc, x: TensorDesc) -> tuple[Shape, Shape]:
+    """The sizes and strides of a view of `x` in six axes, whose copy is a depth-to-space or a space-to-depth."""
+    k, blocks_first = desc.attributes["BlockSize"], desc.attributes["Order"] == "depth_column_row"
+    batch, (channels, c), (height, h), (width, w) = zip(x.sizes, x.strides)
+    if desc.type == "DEPTH_TO_SPACE1":
+        channels //= k * k
+        step, channel_step = (channels * c, c) if blocks_first else (c, k * k * c)
+        axes = [batch, (channels, channel_step), (height, h), (k, k * step), (width, w), (k, step)]
+    else:
+        depth = [(k, h), (k, w), (channels, c)] if blocks_first else [(channels, c), (k, h), (k, w)]
+        axes = [batch, *depth, (height // k, k * h), (width // k, k * w)]
+    sizes, strides = zip(*axes)
+    return sizes, strides
