@@ -100,6 +100,11 @@ def device_choice(command: Command) -> Command:
     return _decorated(command, _DEVICE_OPTIONS)
 
 
+def directml_options(command: Command) -> Command:
+    """Adds those options without --device."""
+    return _decorated(command, _DEVICE_OPTIONS[1:])
+
+
 def directml_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     """Takes DirectML's options out of `arguments`, and gives those that were set, ready for `open_device`."""
     return {name: value for name in _DIRECTML_SETTINGS if (value := arguments.pop(name)) is not None}

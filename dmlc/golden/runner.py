@@ -13,11 +13,11 @@ from dmlc.errors import DeviceError
 from dmlc.golden.cases import Case
 from dmlc.golden.reference import record, sketch_distance
 from dmlc.golden.store import Record, packed_records
-from dmlc.golden.suite import Golden, MissingGolden, Suite, Target
+from dmlc.golden.suite import Golden, MissingGolden, Suite
+from dmlc.golden.targets import Target
 from dmlc.golden.tolerance import Comparison, compare, difference
 from dmlc.golden.tracing import Diagnosis, changed_weights, diagnose
 from dmlc.runtime.device import Device
-from dmlc.runtime.session import Session
 
 
 @dataclass
@@ -53,14 +53,17 @@ def run_case(suite: Suite, case: Case, devices: Sequence[Device]) -> Iterator[Ou
     # A fault in one place fails many targets, and tracing costs far more than running.
     diagnoses: dict[tuple[str, str, str], Diagnosis] = {}
     for device in devices:
-        for target in suite.targets(golden, device.capabilities):
-            outcome = _run_target(suite, golden, target, device)
-            outcome.problems += stale
-            if outcome.problems and outcome.max_error >= 0:
-                key = device.name, target.precision, target.variant.layout
-                if key not in diagnoses:
-                    diagnoses[key] = _traced(golden, target, device)
-                outcome.diagnosis = diagnoses[key]
+        for target in suite.matrix.targets(golden.dims, golden.precisions, device):
+            outcome = Outcome(suite.path, case.name, f"{device.name} {target.label}")
+            try:
+                _judge(outcome, golden, target, device)
+                outcome.problems += stale
+                if outcome.problems:
+                    if (key := (device.name, target.precision, target.variant.layout)) not in diagnoses:
+                        diagnoses[key] = _traced(golden, target, device)
+                    outcome.diagnosis = diagnoses[key]
+            except DeviceError as error:
+                outcome.problems.append(str(error))
             yield outcome
             if stale:
                 return  # Every other target would say the same.
@@ -78,7 +81,8 @@ def updated(suite: Suite, cases: Sequence[Case]) -> tuple[bytes | None, list[str
             records.pop(case.name, None)
             changes.append(f"{case.name}: left alone, as its expected outputs come from elsewhere")
             continue
-        new = record(suite.graph(sample.dims), sample)
+        new = record(suite.matrix.valid_at(sample.dims).model.graph, sample)
+        new = new._replace(dims={**suite.fixed_dims, **new.dims})
         change = _change(old[case.name], new) if case.name in old else "recorded"
         changes.append(f"{case.name}: {change or 'unchanged'}")
         if change:
@@ -87,21 +91,15 @@ def updated(suite: Suite, cases: Sequence[Case]) -> tuple[bytes | None, list[str
     return None if same else packed_records(records), changes
 
 
-def _run_target(suite: Suite, golden: Golden, target: Target, device: Device) -> Outcome:
-    outcome = Outcome(suite.path, golden.name, f"{device.name} {target.label}")
+def _judge(outcome: Outcome, golden: Golden, target: Target, device: Device) -> None:
     start = time.perf_counter()
-    try:
-        actual = Session(target.program, device=device).run(golden.inputs)
-    except DeviceError as error:
-        outcome.problems, outcome.max_error = [str(error)], np.nan
-        return outcome
+    actual = target.run(device, golden.sample)
     for name, comparison in _compared(golden, target.precision, actual).items():
         outcome.max_error = max(outcome.max_error, comparison.max_error)
         if comparison.problems:
             outcome.problems.append(f"{name}: {comparison}")
             outcome.mismatches[name] = golden.expected[name], actual[name]
     outcome.seconds = time.perf_counter() - start
-    return outcome
 
 
 def _compared(golden: Golden, precision: str, actual: Mapping[str, np.ndarray]) -> dict[str, Comparison]:

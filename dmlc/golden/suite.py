@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dmlc.compiler import Compilation, PathLike, compilation, compile_model
+from dmlc.compiler import PathLike
 from dmlc.dims import evaluate
-from dmlc.dml.program import Capabilities, Program, Variant
 from dmlc.errors import Error, located
 from dmlc.files import relative_to
 from dmlc.frontend.model import Sample
-from dmlc.golden.cases import PRECISIONS, Case, read_cases
+from dmlc.golden.cases import Case, read_cases
 from dmlc.golden.reference import checksums
 from dmlc.golden.store import Record, golden_path, read_records
+from dmlc.golden.targets import Matrix
 from dmlc.golden.tolerance import Tolerance
-from dmlc.graph import Graph
-from dmlc.options import VENDOR_IDS, parse_ownership, parse_precision, parse_vendor
-from dmlc.passes.pipeline import Stage
 from dmlc.samples import by_port, is_picture, read_sample, read_test_data, read_values
 
 # The default case halves each free dimension until it is no larger than this, to keep its golden small.
@@ -50,20 +46,9 @@ class Golden:
     # None if every expected output comes from elsewhere.
     record: Record | None
 
-
-class Target(NamedTuple):
-    """A variant, with every combination of settings that leads to it."""
-
-    label: str
-    precision: str
-    variant: Variant
-    stages: list[Stage]
-    compiled: Compilation
-
     @property
-    def program(self) -> Program:
-        """State is a plain input and output here, so that a case can set the one and check the other."""
-        return replace(self.compiled.program, variants=(self.variant,), state=())
+    def sample(self) -> Sample:
+        return Sample(self.dims, self.inputs)
 
 
 class Suite:
@@ -71,15 +56,9 @@ class Suite:
 
     def __init__(self, path: PathLike, **settings: Any) -> None:
         self.path, self.golden_path = Path(path), golden_path(Path(path))
-        vendor, precision, ownership = (settings.pop(name, None) for name in ("vendor", "precision", "ownership"))
-        self.vendors = list(VENDOR_IDS) if vendor in (None, "any") else [parse_vendor(vendor)]
-        self.precisions = [parse_precision(precision)] if precision else PRECISIONS
-        self.ownerships = [parse_ownership(ownership)] if ownership else ["dml", "app"]
-        # One compilation for any vendor in fp16 holds the variant of each vendor in both precisions.
-        self.settings = settings | {"vendor": vendor or "any", "precision": self.precisions[-1]}
-        self._compiled = [compilation(self.path, ownership=self.ownerships[0], **self.settings)]
-        self._by_owner: dict[tuple[Program, str], Compilation] = {}
-        self.model = self._compiled[0].model
+        self.matrix = Matrix(self.path, settings)
+        self.model = self.matrix.shipped.model
+        self.fixed_dims: Mapping[str, int] = settings.get("dims") or {}
         self.cases = read_cases(self.path, self.model.sections)
 
     @cached_property
@@ -146,55 +125,10 @@ class Suite:
         ]
         return [relative_to(self.path, entry.content) for entry in entries if isinstance(entry.content, str)]
 
-    def graph(self, dims: Mapping[str, int]) -> Graph:
-        """The graph as written."""
-        return self._valid_at(dims).model.graph
-
-    def targets(self, golden: Golden, device: Capabilities) -> list[Target]:
-        """Each distinct variant once."""
-        first = self._valid_at(golden.dims)
-        precisions = [p for p in self.precisions if p in golden.precisions and (device.fp16 or p != "fp16")]
-        groups: list[tuple[Compilation, Variant, list[tuple[str, str, str]]]] = []
-        for precision, vendor, ownership in product(precisions, self.vendors, self.ownerships):
-            compiled = self._owned_by(first, ownership)
-            variant = compiled.program.select(Capabilities(vendor, precision == "fp16", device.feature_level))
-            same = (group for _, known, group in groups if known is variant or _same_work(known, variant))
-            if (group := next(same, None)) is None:
-                groups.append((compiled, variant, group := []))
-            group.append((vendor, precision, ownership))
-        return [
-            Target(
-                " ".join(",".join(dict.fromkeys(column)) for column in zip(*group)),
-                group[0][1],
-                variant,
-                next(stages for known, stages in zip(compiled.program.variants, compiled.stages) if known is variant),
-                compiled,
-            )
-            for compiled, variant, group in groups
-        ]
-
-    def _valid_at(self, dims: Mapping[str, int]) -> Compilation:
-        """The Program that ships if it holds at these sizes, or else the one that a session would compile."""
-        for compiled in self._compiled:
-            if not compiled.program.broken_guard(dims):
-                return compiled
-        self._compiled.append(
-            compilation(self.path, ownership=self.ownerships[0], **self.settings | {"defaults": dims})
-        )
-        return self._compiled[-1]
-
-    def _owned_by(self, first: Compilation, ownership: str) -> Compilation:
-        if ownership == self.ownerships[0] or not first.program.variants[0].weight_bytes:
-            return first
-        if (key := (first.program, ownership)) not in self._by_owner:
-            options = replace(first.options, ownership=ownership)
-            self._by_owner[key] = compile_model(first.model, options, first.program.guards)
-        return self._by_owner[key]
-
     def _small_dims(self) -> dict[str, int]:
         if recorded := self.records.get("default"):
             return {name: recorded.dims.get(name, size) for name, size in self.model.graph.dims.items()}
-        program = self._compiled[0].program
+        program = self.matrix.shipped.program
         dims = dict(program.dims)
         for name in dims:
             while dims[name] > _DEFAULT_CASE_SIZE and not program.broken_guard(dims | {name: dims[name] // 2}):
@@ -213,7 +147,3 @@ class Suite:
         return steps | {
             name: max(steps[name], float(np.max(high - low)) / 510) for name, (low, high) in clipped.items()
         }
-
-
-def _same_work(left: Variant, right: Variant) -> bool:
-    return left.buffers == right.buffers and left.partitions == right.partitions

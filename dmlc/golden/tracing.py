@@ -16,14 +16,14 @@ from dmlc.dml.program import Port
 from dmlc.errors import Origin
 from dmlc.golden.reference import checksums, sketch, sketch_distance
 from dmlc.golden.store import Record
-from dmlc.golden.suite import Golden, Target
+from dmlc.golden.suite import Golden
+from dmlc.golden.targets import Target
 from dmlc.golden.tolerance import DEFAULT_BOUNDS, difference, finite_peak
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.evaluate import evaluate_node, trace
 from dmlc.ops.views import View, beneath_views
 from dmlc.plan.variant import plan_variant
 from dmlc.runtime.device import Device
-from dmlc.runtime.session import Session
 from dmlc.tensor import DType
 
 Arrays = Mapping[str, np.ndarray]
@@ -113,7 +113,9 @@ def _faulty_run(
     values = _every_value(golden, target, device)
     layers = _layers({value: array for value, array in values.items() if value.producer}, named)
     for node in graph.nodes:
-        inputs = [x and (values[x] if x.data is None else _rounded(x.data, x.dtype)) for x in node.inputs]
+        inputs = [
+            None if x is None else values[x] if x.data is None else _rounded(x.data, x.dtype) for x in node.inputs
+        ]
         for value, defined in zip(node.outputs, evaluate_node(node, inputs, golden.dims)):
             if value not in values:
                 values[value] = defined
@@ -145,8 +147,7 @@ def _every_value(golden: Golden, target: Target, device: Device) -> Values:
     opened = plan_variant(
         replace(graph, outputs=outputs), target.compiled.options, None, variant.layout, variant.precision
     )
-    program = replace(target.program, outputs=tuple(outputs), variants=(opened,), recompile=None)
-    results = Session(program, device=device).run(golden.inputs)
+    results = target.run(device, golden.sample, outputs=tuple(outputs), variants=(opened,))
     given = {value: golden.inputs[port.name] for port, value in graph.inputs.items()}
     return given | {value: results[port.name] for port, value in outputs.items()}
 

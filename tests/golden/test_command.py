@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from dmlc.golden import Suite
+from dmlc.golden import Suite, assert_golden
+from dmlc.runtime.devices import open_device
 from tests.support import cli, random
 
 
@@ -168,3 +169,25 @@ def test_a_golden_file_that_is_damaged_or_newer_is_refused(recorded):
 def test_a_report_never_replaces_an_input(recorded):
     recorded.edit("0.1", "0.2")
     assert "would be overwritten" in recorded.test("--report", "net.yaml", status=2)
+
+
+def test_runs_on_other_devices(recorded, directml_device):
+    assert_golden(recorded.spec, device=directml_device)
+    assert_golden(recorded.spec, device=open_device("cuda", torch_device="cpu"), vendor="nvidia")
+    assert "2 passed" in recorded.test("--fp16-accumulation", "--precision", "fp16", "--vendor", "amd")
+    assert "add --device directml" in recorded.test("--adapter", "warp", "--device", "cpu", status=2)
+
+
+def test_state_is_set_and_checked_like_any_port(tmp_path):
+    spec = tmp_path / "counter.yaml"
+    spec.write_text(
+        """
+        dmlc: 1
+        inputs: {step: [2], total: [2]}
+        nodes: {next: {op: add, in: [step, total]}, half: {op: mul, in: [next, 0.5]}}
+        outputs: [next, half]
+        state: {total: next}
+        tests: {known: {inputs: {step: [1, 2], total: 10}, expected: {next: [11, 12], half: [5.5, 6]}}}
+        """
+    )
+    assert "2 passed" in cli("test", tmp_path).output

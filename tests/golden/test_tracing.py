@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dmlc.golden import assert_golden
 from dmlc.op import OPS
 from dmlc.passes import pipeline
 from dmlc.passes.rewrite import rewrite
@@ -71,3 +72,13 @@ def test_overlapping_buffers_are_blamed_on_the_plan(project, monkeypatch):
 
     monkeypatch.setattr(executable, "plan_arena", overlapping)
     assert "memory plan is at fault" in project.test(status=1)
+
+
+@pytest.mark.parametrize("setting", [{"memory_budget": "64KiB"}, {"device": "directml"}])
+def test_a_faulty_kernel_is_found_in_tiles_and_behind_directmls_interface(project, monkeypatch, standin, setting):
+    project.write_tests("{large: {dims: {height: 64, width: 64}}}")
+    project.test("--update")
+    setting = {"device": standin.device()} if "device" in setting else setting | {"dims": {"height": 64, "width": 64}}
+    monkeypatch.setitem(kernels._FAST_KERNELS, "abs", lambda task: lambda x, y: np.copyto(y[0], x[0]))
+    with pytest.raises(AssertionError, match="net.yaml:11:3: results first part at size"):
+        assert_golden(project.spec, vendor="nvidia", precision="fp32", **setting)

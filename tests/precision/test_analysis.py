@@ -106,7 +106,8 @@ def test_fragile_operators_stay_accurate(nodes, port, x, formula):
     np.testing.assert_allclose(run(result, x), formula(np.float64(np.float32(x))), rtol=2e-3, atol=1e-4)
 
 
-def test_an_attention_mask_that_hides_a_whole_row_gives_no_nan():
+@pytest.mark.parametrize("penalty", [-1e4, -1e9])
+def test_an_attention_mask_that_hides_a_whole_row_does_no_harm(penalty):
     inputs = {"x": random(2, 8), "mask": np.array([[1] * 5 + [0] * 3, [0] * 8], np.float32)}
     nodes = """
       hidden: {op: sub, in: [1, mask]}
@@ -115,9 +116,13 @@ def test_an_attention_mask_that_hides_a_whole_row_gives_no_nan():
       shares: {op: softmax}
       y:      {op: linear, features: 8}
     """
-    result = compiled(spec_for(inputs, nodes))
+    source = spec_for(inputs, nodes.replace("-1e9", str(penalty)))
+    result = compiled(source)
     assert "shares" in kept(result) and "y" not in kept(result)
-    assert np.isfinite(dmlc.Session(result.program, device="cpu").run(inputs)["y"]).all()
+    half, full = (
+        dmlc.Session(x.program, device="cpu").run(inputs)["y"] for x in (result, compiled(source, precision="fp32"))
+    )
+    np.testing.assert_allclose(half, full, atol=2e-3)
 
 
 def test_a_negligible_bias_does_not_hold_a_layer_back():

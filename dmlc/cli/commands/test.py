@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from dmlc.cli.shared import PATH, compile_options
+from dmlc.cli.shared import PATH, compile_options, directml_options, directml_settings
 from dmlc.errors import Error, raise_all
 from dmlc.files import refuse_overwrite, write_files
 from dmlc.golden.cases import Case, find_models
@@ -23,17 +23,19 @@ from dmlc.runtime.device import Device
 from dmlc.runtime.devices import open_device
 
 FAILED = 1
+_NO_CASE = "no case was found"
 
 
 @click.command("test")
 @click.argument("paths", metavar="SPEC_OR_FOLDER...", nargs=-1, required=True, type=PATH)
 @click.option("--update", is_flag=True, help="Record the goldens anew, and say what changed.")
 @click.option("-k", "--case", "pattern", default="*", metavar="PATTERN", help="Only the cases whose names match.")
-@click.option("--device", "device_names", multiple=True, default=["cpu"], help="cpu by default; may be repeated.")
+@click.option("--device", "device_names", multiple=True, help="cpu by default; may be repeated.")
 @click.option("--fp16-accumulation", is_flag=True, help="Make cpu add up in fp16 too, to show the worst case.")
 @click.option("--report", type=PATH, default="dmlc-report.html", help="Where the page goes if a test fails.")
 @click.option("--junit", type=PATH, help="Write JUnit XML here.")
 @click.option("-v", "--verbose", is_flag=True, help="List the targets that pass too.")
+@directml_options
 @compile_options
 def command(
     paths: Sequence[Path],
@@ -45,6 +47,7 @@ def command(
     junit: Path | None,
     verbose: bool,
     settings: dict[str, Any],
+    **arguments: Any,
 ) -> None:
     """Hold models to their golden outputs, for every vendor, precision and ownership that is not given.
 
@@ -62,8 +65,11 @@ def command(
     sources: list[Path] = []
     errors = []
     with ExitStack() as stack:
-        imitation = {"cpu": {"accumulate": "fp16"}} if fp16_accumulation else {}
-        devices = [stack.enter_context(closing(open_device(name, **imitation.get(name, {})))) for name in device_names]
+        own = {"cpu": {"accumulate": "fp16"} if fp16_accumulation else {}, "directml": directml_settings(arguments)}
+        names = list(device_names) or ["directml" if own["directml"] else "cpu"]
+        if unused := [name for name in own if own[name] and name not in names]:
+            raise click.UsageError(f"an option of the {unused[0]} device is given, so add --device {unused[0]}")
+        devices = [stack.enter_context(closing(open_device(name, **own.get(name, {})))) for name in names]
         for model in models:
             try:
                 suite = Suite(model, **settings)
@@ -72,7 +78,9 @@ def command(
             except Error as error:
                 errors.append(error)
     raise_all(errors)
-    outcomes = outcomes or [Outcome(paths[0], "discovery", problems=["no case was found"])]
+    if not outcomes:
+        click.echo(f"{click.style('FAIL', fg='red')} {_NO_CASE}")
+        outcomes = [Outcome(paths[0], "discovery", problems=[_NO_CASE])]
     failures = [outcome for outcome in outcomes if outcome.problems]
     files = {junit: as_junit(outcomes)} if junit else {}
     if has_pictures := any(outcome.diagnosis for outcome in failures):
@@ -82,7 +90,7 @@ def command(
     refuse_overwrite(files, sources)
     write_files(files)
     tally = f"{len(outcomes) - len(failures)} passed" + (f", {len(failures)} failed" if failures else "")
-    click.echo("no case was found" if outcomes[0].case == "discovery" else tally + f"; see {report}" * has_pictures)
+    click.echo(tally + f"; see {report}" * has_pictures)
     sys.exit(FAILED if failures else 0)
 
 
@@ -115,7 +123,7 @@ def _update(models: Sequence[Path], pattern: str, settings: dict[str, Any]) -> N
             refuse_overwrite([suite.golden_path], [*suite.model.sources, *suite.named_files()])
             files[suite.golden_path] = content
     write_files(files)
-    click.echo("\n".join([*lines, *(f"wrote {path}" for path in files)]) or "no case was found")
+    click.echo("\n".join([*lines, *(f"wrote {path}" for path in files)]) or _NO_CASE)
     sys.exit(0 if lines else FAILED)
 
 

@@ -39,11 +39,13 @@ def estimate(graph: Graph) -> Iterator[tuple[Value, Draws]]:
 
     def draws(value: Value) -> Draws:
         value = beneath_views(value)
-        return known[value] if value.data is None else _constant(value.data)
+        if value.data is not None and value not in known:
+            known[value] = _constant(value.data)
+        return known[value]
 
     for index, (port, value) in enumerate(graph.inputs.items()):
         limits = port.value_range or ((0, 1) if port.boolean else None)
-        known[value] = _spanning(*limits, salt=index) if limits else _unknown(value.dtype, index)
+        known[value] = _spanning(limits[0], limits[1], index) if limits else _unknown(value.dtype, index)
         yield value, known[value]
     for node in graph.nodes:
         if not isinstance(node.op, View):
@@ -79,11 +81,10 @@ def _rule(node: Node) -> Callable[[Node, Lookup], Draws]:
 
 
 def _pointwise(node: Node, draws: Lookup) -> Draws:
-    given = [x and draws(x) for x in node.inputs]
-    width = max(x.shape[1] for x in given if x is not None)
+    width = max(draws(x).shape[1] for x in node.operands)
     arrays = [
-        _fitted(x, width).astype(np.float32 if value.dtype.is_float else value.dtype.numpy) if value else None  # type: ignore[arg-type]
-        for x, value in zip(given, node.inputs)
+        _fitted(draws(x), width).astype(np.float32 if x.dtype.is_float else x.dtype.numpy) if x else None
+        for x in node.inputs
     ]
     return node.op.run(np, arrays)[0]
 
@@ -136,8 +137,7 @@ def _reduce(node: Node, draws: Lookup) -> Draws:
 
 
 def _normalized(node: Node, draws: Lookup) -> Draws:
-    x, *parameters = (value and draws(value) for value in node.inputs[:3])
-    assert x is not None
+    x, parameters = draws(node.operands[0]), [draws(value) if value else None for value in node.inputs[1:3]]
     width = max(values.shape[1] for values in (x, *parameters) if values is not None)
     result = _bell(width) if vars(node.op).get("use_variance", True) else _fitted(x, width)
     for values, combine in zip(parameters, (np.multiply, np.add)):

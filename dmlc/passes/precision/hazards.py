@@ -25,6 +25,8 @@ LONGEST_SUM = 2048
 _LEAST_VARIATION = 1 / 64
 # Rounding an angle, or an exponent, of this size already moves the result by nearly 1%.
 _LARGEST_ARGUMENT = 16
+# Rounding scores of this size moves their softmax by several percent.
+_LARGEST_SCORE = 128
 
 # Their results span more orders of magnitude than an estimate can follow.
 _STEEP = {"exp", "sinh", "cosh", "pow", "constant_pow", "difference_square", "cumulative_product"}
@@ -32,7 +34,11 @@ _STEEP = {"exp", "sinh", "cosh", "pow", "constant_pow", "difference_square", "cu
 _SINGULAR = {"div", "reciprocal", "log", "sqrt"}
 _SUMS_OF_SQUARES = {"mean_variance_normalization", "lp_normalization", "lp_pooling", "local_response_normalization"}
 _SUMMING_FUNCTIONS = {"sum", "average", "l1", "l2", "sum_square", "log_sum", "log_sum_exp", "multiply"}
-_PERIODIC = {"sin", "cos", "tan", "modulus_floor", "modulus_truncate"}
+# What matters to these is their input's absolute error, which grows with its size.
+_ARGUMENT_LIMITS = {
+    **dict.fromkeys(["sin", "cos", "tan", "modulus_floor", "modulus_truncate"], _LARGEST_ARGUMENT),
+    **dict.fromkeys(["softmax", "log_softmax"], _LARGEST_SCORE),
+}
 _STEPS = {"floor", "ceil", "round", "sign", "hardmax", "threshold", "thresholded_relu", "shrink"}
 _ALWAYS = {
     "quantize": "its scale decides how values round",
@@ -113,7 +119,7 @@ def _sensitive_values(nodes: Sequence[Node], ranges: Ranges) -> dict[Value, str]
                 sensitive[value] = inherited
             elif is_offset:
                 sensitive[value] = f"{value.name} varies only from {found.low:.5g} to {found.high:.5g}"
-            elif node.op.name in _PERIODIC and found.peak > _LARGEST_ARGUMENT:
+            elif found.peak > _ARGUMENT_LIMITS.get(node.op.name, inf):
                 sensitive[value] = f"{node.name} takes the {node.op.name} of values up to {found.peak:.3g}"
         if not ranges.measured and _is_steep(node):
             for value in node.outputs:
@@ -192,11 +198,11 @@ def _numbers(node: Node) -> Iterator[tuple[str, float]]:
 
 
 def _needless_rounding(node: Node, hazards: dict[Node, str]) -> str | None:
-    """Rounding can flip a comparison or a step, so nothing is narrowed for the sake of one."""
-    if node.op.name in _STEPS or not all(x.dtype.is_float for x in node.outputs):
+    """Rounding can flip a comparison or a step, or shift a phase, so nothing is narrowed for the sake of one."""
+    if node.op.name in _STEPS or node.op.name in _ARGUMENT_LIMITS or not all(x.dtype.is_float for x in node.outputs):
         sources = [x.producer for x in map(beneath_views, node.operands) if x.dtype.is_float and x.data is None]
         if all(source is None or source in hazards for source in sources):
-            return "its inputs are in fp32, and rounding them could change its result by a whole step"
+            return "its inputs are in fp32, and it would magnify their rounding"
     return None
 
 
