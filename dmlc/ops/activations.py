@@ -144,7 +144,7 @@ define(
     "ACTIVATION_CELU",
     "max(x, 0) + min(0, alpha * (exp(x / alpha) - 1)).",
     lambda xp, x, alpha: xp.where(x > 0, x, alpha * xp.expm1(x / alpha)),
-    lambda f, g, y, x, alpha: f.where(x > 0, g, g * f.affine(y, alpha=1 / alpha, beta=1.0)),
+    lambda f, g, y, x, alpha: f.where(x > 0, g, g * (y / alpha + 1)),
     decomposition=lambda f, x, alpha: _times(f, f.elu(_times(f, x, 1 / alpha)), alpha) if alpha > 0 else None,
     alpha=1.0,
 )

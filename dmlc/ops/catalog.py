@@ -41,7 +41,8 @@ def names() -> list[str]:
 
 def activations() -> list[str]:
     """What a field that holds an activation may name."""
-    return [name for name, op in OPS.items() if name == "clip" or (op.dml and op.dml[0].startswith("ACTIVATION"))]
+    named = [name for name, op in OPS.items() if name == "clip" or (op.dml and op.dml[0].startswith("ACTIVATION"))]
+    return [name for name in named if "axes" not in OPS[name].defaults and len(op_signature(name).inputs) == 1]
 
 
 def family(name: str) -> str:

@@ -17,6 +17,9 @@ from dmlc.ops.views import reshape, with_rank
 from dmlc.ops.windows import Window, Windowed
 from dmlc.tensor import TensorType
 
+# The filter that stands in for a fold grows with the square of the places in the window.
+_MAX_PICKED_PLACES = 1024
+
 
 class Patches(Windowed):
     """Patches are [batch, channels * window, positions], with leading 1s up to the image's rank.
@@ -33,6 +36,10 @@ class Patches(Windowed):
     def _patches_shape(self, image: Shape) -> Shape:
         positions = product(self.window.positions(image[2:]))
         return (1,) * (len(image) - 3) + (image[0], image[1] * prod(self.window_sizes), positions)
+
+    @property
+    def _suits_convolution(self) -> bool:
+        return len(self.window_sizes) <= 3 and prod(self.window_sizes) <= _MAX_PICKED_PLACES
 
     def _convolved(self, b: Builder, planes: Value, **fields: Any) -> Value:
         """By a filter whose channels each pick one place in the window."""
@@ -59,7 +66,7 @@ class Unfold(Patches):
 
     def decompose(self, b: Builder, node: Node) -> Value | None:
         x = node.operands[0]
-        if x.rank > 5:
+        if not self._suits_convolution:
             return None
         planes = reshape(b, x, shape=(x.shape[0] * x.shape[1], 1, *x.shape[2:]))
         return reshape(b, self._convolved(b, planes), shape=node.output.shape)
@@ -91,7 +98,7 @@ class Fold(Patches):
 
     def decompose(self, b: Builder, node: Node) -> Value | None:
         batch, channels, *sizes = self.output_shape
-        if len(sizes) > 3:
+        if not self._suits_convolution:
             return None
         shape = (batch * channels, prod(self.window_sizes), *self.window.positions(tuple(sizes)))
         patches = reshape(b, node.operands[0], shape=shape)

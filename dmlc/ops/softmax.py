@@ -43,8 +43,8 @@ class OverAxes(Op):
 
     @classmethod
     def from_desc(cls, desc: OperatorDesc, **given: Any) -> Self:
-        assert desc.outputs[0]
-        return cls(axes=desc.attributes.get("Axes", (len(desc.outputs[0].sizes) - 1,)))
+        last = next((len(tensor.sizes) - 1 for tensor in desc.outputs if tensor), -1)  # Fused, it has no tensors.
+        return cls(axes=desc.attributes.get("Axes", (last,)))
 
     def decompose(self, b: Builder, node: Node) -> Value | None:
         if self._on_rows(node.output):

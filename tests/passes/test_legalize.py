@@ -47,6 +47,17 @@ def test_a_node_may_raise_the_default_level_but_not_a_given_one():
         dmlc.compile(spec, feature_level="5.0")
 
 
+def test_a_large_window_is_not_unfolded_by_a_far_larger_filter():
+    program = dmlc.compile(spec_for({"x": random(1, 1, 50, 50)}, "y: {op: unfold, window_sizes: 48}"))
+    assert operator_types(program) == ["UNFOLD"]
+
+
+@pytest.mark.parametrize("activation", ["prelu", "softmax"])
+def test_only_a_function_of_one_element_is_an_activation(activation):
+    with pytest.raises(dmlc.Error, match="unknown activation"):
+        dmlc.compile(spec_for({"x": IMAGE}, f"y: {{op: add, in: [x, x], fused_activation: {activation}}}"))
+
+
 def test_a_dtype_that_no_level_takes_is_refused():
     with pytest.raises(dmlc.Error, match="takes InputTensor in float16, float32, not int8"):
         dmlc.compile(spec_for({"x": np.ones(3, np.int8)}, "y: {op: tanh}"))
