@@ -68,8 +68,10 @@ def test_the_module_runs_as_a_script_at_the_inputs_size(tmp_path, monkeypatch):
         "{a: {op: batch_norm, in: x}, b: {op: instance_norm}, c: {op: local_response_normalization, local_size: 3}}",
         "{a: {op: elu, in: x}, b: {op: softsign}, c: {op: hard_sigmoid}, d: {op: selu}}",
         "{a: {op: upsample, in: x, factor: [2, 3], mode: linear}, b: {op: value_scale_2d, bias: [1, 2, 3, 4]}}",
-        "{a: {op: space_to_depth, in: x, block_size: 2}, b: {op: depth_to_space, block_size: 2, order: column_row_depth}}",
-        "{a: {op: space_to_depth, in: x, block_size: 2, order: column_row_depth}, b: {op: depth_to_space, block_size: 4}}",
+        "{a: {op: space_to_depth, in: x, block_size: 2}, "
+        "b: {op: depth_to_space, block_size: 2, order: column_row_depth}}",
+        "{a: {op: space_to_depth, in: x, block_size: 2, order: column_row_depth}, "
+        "b: {op: depth_to_space, block_size: 4}}",
         "{a: {op: reshape, in: x, shape: [8, 6, 8]}, b: {op: gru, hidden: 3}}",
     ],
 )
