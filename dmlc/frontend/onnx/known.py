@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from math import prod
 from typing import Any
 
@@ -20,8 +21,15 @@ from dmlc.tensor import DType, TensorType
 
 # Lists of sizes are short. Anything longer is data, and is left to the device.
 _MAX_SIZES = 256
+_MAX_FILLS = 8
+# Sums of windows and paddings can square a size's terms at every layer. Past this many, it is fixed instead.
+_MAX_TERMS = 12
 _MAX_EVALUATED = 2**26
 _REDUCTIONS: dict[str, Any] = {"sum": np.sum, "multiply": np.prod}
+
+
+def manageable(size: Any) -> Any:
+    return int(size) if isinstance(size, Expr) and len(size.terms) > _MAX_TERMS else size
 
 
 class KnowingBuilder(RecordingBuilder):
@@ -42,6 +50,7 @@ class KnowingBuilder(RecordingBuilder):
     def sizes(self, sizes: Sequence[Size] | np.ndarray | Size, dtype: DType = DType.INT64) -> Value:
         """A tensor whose elements may be free sizes."""
         array = np.array(sizes, object)
+        array.flat = [manageable(element) for element in array.flat]
         if not any(isinstance(element, Expr | Ratio) for element in array.flat):
             return self.constant(array.astype(np.float64 if dtype.is_float else dtype.numpy), dtype)
         value = Value(self._fresh_name("sizes"), TensorType(dtype, array.shape))
@@ -60,18 +69,29 @@ class KnowingBuilder(RecordingBuilder):
         return self._symbolic[value] if value in self._symbolic and not value.dtype.is_float else self.known(value)
 
     def concrete(self, value: Value) -> Value:
-        """The value in a form that a device can read."""
+        """The value with its free sizes fixed at their defaults."""
         if value not in self._symbolic:
             return value
         array = self._symbolic[value]
         return self.constant(np.reshape([fixed(x) for x in array.flat], array.shape), value.dtype, value.name)
+
+    def on_device(self, value: Value) -> Value:
+        """The value as data. DirectML can fill a tensor with a size that is only chosen when the graph is created."""
+        elements = list(self._symbolic[value].flat) if value in self._symbolic else []
+        if not elements or len(set(elements)) > _MAX_FILLS or any(isinstance(x, Ratio) for x in elements):
+            return self.concrete(value)
+        runs = [
+            self.op("fill_value_constant", output_shape=(len(list(run)),), output_dtype=value.dtype, value=size)
+            for size, run in groupby(elements)
+        ]
+        return self.op("reshape", self.op("join", *runs, axis=0), shape=value.shape)
 
     def apply_all(self, op: Op, *inputs: Value | None) -> tuple[Value, ...]:
         is_known = not op.runs_on_host and all(self.is_known(x) for x in inputs if x)
         if any(x in self._symbolic for x in inputs):
             if is_known and (folded := self._fold(op, [x for x in inputs if x])):
                 return folded
-            inputs = tuple(x and self.concrete(x) for x in inputs)
+            inputs = tuple(x and self.on_device(x) for x in inputs)
         outputs = super().apply_all(op, *inputs)
         if is_known:
             self._derived.update(dict.fromkeys(outputs))
@@ -115,6 +135,9 @@ class KnowingBuilder(RecordingBuilder):
     def _evaluate_node(self, node: Node) -> None:
         for x in (*node.operands, *node.outputs):
             expect(prod(map(int, x.shape)) <= _MAX_EVALUATED, f"{x.name}, {x.type}, is too large to compute at import")
+        for field in vars(node.op).values():
+            for part in field if isinstance(field, tuple) else [field]:
+                fixed(part)
         inputs = [x and self._elements(x) for x in node.inputs]
         self._derived.update(zip(node.outputs, evaluate_node(node, inputs, self.dims, np.float32)))
 

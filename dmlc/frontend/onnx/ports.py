@@ -105,9 +105,13 @@ class Inputs:
                 yield dim.dim_param if self._is_formula(dim.dim_param) else self._declare(dim.dim_param, position)
 
     def _is_formula(self, text: str) -> bool:
-        """Exporters write such sizes as `past_sequence_length + 1`."""
+        """Such as `2*s0`. Optimum writes `past_sequence_length + 1` for any total length, so that is none."""
         try:
-            return not text.isidentifier() and isinstance(calculate(text, dict.fromkeys(self.roles, 1)), int)
+            return (
+                not text.isidentifier()
+                and "past" not in text
+                and isinstance(calculate(text, dict.fromkeys(self.roles, 1)), int)
+            )
         except Error:
             return False
 
@@ -115,7 +119,7 @@ class Inputs:
         name = re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_")[:200]
         if not name.isidentifier() or iskeyword(name) or name in ("inf", "nan"):
             name = f"dim_{name}"
-        self.roles.setdefault(name, _role(name.lower(), position))
+        self.roles.setdefault(name, "total" if "+" in text else _role(name.lower(), position))
         return name
 
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from dmlc.builder import Initial
-from dmlc.dims import Size, blame, equal, recording_guards
+from dmlc.dims import Size
 from dmlc.dml.program import Port
 from dmlc.errors import Error, Origin, Unsupported, located
 from dmlc.frontend.model import Model, Request
 from dmlc.frontend.onnx.call import Item
 from dmlc.frontend.onnx.definitions import opsets_of, schema_of
+from dmlc.frontend.onnx.guessing import at_valid_defaults
 from dmlc.frontend.onnx.importer import AfterFailure, Failure, Importer, Scope
 from dmlc.frontend.onnx.known import KnowingBuilder
 from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
@@ -38,30 +40,16 @@ def read_onnx(request: Request) -> Model:
 def read_onnx_steps(request: Request) -> tuple[Model, list[Step]]:
     """The model, and the calls that built its graph."""
     source = _Source(request)
-    errors: list[Error] = []
-    tried: list[dict[str, int]] = []
-    for guess in source.inputs.defaults():
-        sizes, free = request.sizes(guess)
-        if free in tried:
-            continue
-        tried.append(free)
-        try:
-            with recording_guards() as log:
-                graph, steps = source.build(sizes, free)
-        except Unsupported:
-            raise
-        except Error as error:
-            errors.append(error)
-            continue
-        for guard in log.guards:
-            # Asking each question again records it with the caller, and leaves out those of failed guesses.
-            blame(guard.origin)
-            _ = guard.size >= 0 if guard.relation == ">=" else equal(guard.size, 0)
-        return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files)), steps
-    if tried[0]:
-        at = ", ".join(f"{name}={size}" for name, size in tried[0].items())
-        errors[0].hint = f"that is at {at}; fix other sizes with -D name=value"
-    raise errors[0]
+    # An empty cache is the first step of every decoder, so here a dimension may be fixed at 0.
+    empty = {name: 0 for name, size in request.defines.items() if size == 0}
+    request = replace(request, defines={**request.defines, **dict.fromkeys(empty, 1)})
+
+    def build(defaults: Mapping[str, int]) -> tuple[Graph, list[Step]]:
+        sizes, free = request.sizes(defaults)
+        return source.build(sizes | empty, free)
+
+    graph, steps = at_valid_defaults(build, source.inputs.defaults(), {*request.defines, *request.defaults})
+    return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files)), steps
 
 
 class _Source:
@@ -113,7 +101,7 @@ class _Source:
             if not isinstance(item, Value):
                 raise Unsupported(f"the output {name!r} is not a tensor", Origin(self.file))
             port = Port(name, item.dtype, item.shape, boolean=item in b.booleans, origin=Origin(self.file))
-            outputs[self.images.mark(port)] = b.concrete(item)
+            outputs[self.images.mark(port)] = b.on_device(item)
         return b.finish(free, inputs, outputs), b.steps
 
 

@@ -44,7 +44,7 @@ class RecordingBuilder(Builder):
     def apply_all(self, op: Op, *inputs: Value | None) -> tuple[Value, ...]:
         return self._record(op.name, inputs, vars(op), partial(super().apply_all, op, *inputs))
 
-    def concrete(self, value: Value) -> Value:
+    def on_device(self, value: Value) -> Value:
         """The value as the graph has it."""
         return value
 
@@ -59,7 +59,7 @@ class RecordingBuilder(Builder):
         finally:
             self._in_step = False
         if not {x.producer for x in outputs}.isdisjoint(self.nodes[first_new:]):
-            given = tuple(self.concrete(x) if isinstance(x, Value) else x for x in inputs)
+            given = tuple(self.on_device(x) if isinstance(x, Value) else x for x in inputs)
             self.steps.append(Step(self.scope, op, given, fields, outputs))
         return outputs
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dmlc.frontend.onnx.call import Call, converts
 from dmlc.graph import Value
+from dmlc.tensor import DType
 
 
 def split_heads(c: Call, x: Value, heads: int) -> Value:
@@ -29,7 +30,9 @@ def attention(
     query, key, value, *extras = inputs
     if any(extras) or others or any(map(c.wants, (1, 2, 3))) or value.dtype is not query.dtype:
         return NotImplemented
-    if query.rank == 4:
-        return c.op("attention", query, key, value, scale=scale, causal=bool(is_causal))
-    heads = (split_heads(c, x, count) for x, count in zip(inputs, (q_num_heads, kv_num_heads, kv_num_heads)))
-    return merge_heads(c, c.op("attention", *heads, scale=scale, causal=bool(is_causal)))
+    # As in PyTorch's kernels, the scores and their softmax are never rounded to float16.
+    parts = [c.cast(x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x for x in (query, key, value)]
+    if query.rank == 3:
+        parts = [split_heads(c, x, count) for x, count in zip(parts, (q_num_heads, kv_num_heads, kv_num_heads))]
+    y = c.cast(c.op("attention", *parts, scale=scale, causal=bool(is_causal)), query.dtype)
+    return merge_heads(c, y) if query.rank == 3 else y

@@ -9,6 +9,7 @@ import numpy as np
 
 from dmlc.dims import Expr, Shape, Size, ceil_div, equal, product
 from dmlc.frontend.onnx.call import Call, converts, supported
+from dmlc.frontend.onnx.known import manageable
 from dmlc.frontend.onnx.storage import dtype_of
 from dmlc.graph import Value
 from dmlc.ops.fields import Ints, expect
@@ -38,7 +39,8 @@ def size_of(c: Call, x: Value) -> Value:
 
 @converts("Reshape")
 def reshape(c: Call, x: Value, shape: Shape, *, allowzero: int = 0) -> Value:
-    return c.reshape(x, *(x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)))
+    y = c.reshape(x, *(x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)))
+    return c.reshape(y, *map(manageable, y.shape))
 
 
 @converts("Flatten")
@@ -86,11 +88,11 @@ def range_(c: Call, start: Value, limit: Value, delta: Value, *, stash_type: int
     else:
         step = int(step)
         count = ceil_div(end - first, step) if step > 0 else ceil_div(first - end, -step)
-    return arange(c, max(count, 0), start.dtype, int(first) if isinstance(first, Expr) else first, step)
+    return arange(c, max(count, 0), start.dtype, first, step)
 
 
-def arange(c: Call, count: Size, dtype: DType = DType.INT32, start: float = 0, step: float = 1) -> Value:
-    if isinstance(count, int) and count <= 2**16:
+def arange(c: Call, count: Size, dtype: DType = DType.INT32, start: float | Size = 0, step: float = 1) -> Value:
+    if not isinstance(start, Expr) and isinstance(count, int) and count <= 2**16:
         return c.b.constant(np.arange(count) * step + start, dtype)
     return c.op("fill_value_sequence", output_shape=(count,), output_dtype=dtype, value_start=start, value_delta=step)
 
