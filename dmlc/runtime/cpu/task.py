@@ -54,7 +54,7 @@ class Task:
 
 
 def relu(values: np.ndarray, out: np.ndarray) -> None:
-    np.maximum(values, 0, out=out)
+    values.clip(0, np.inf, out=out)  # Vectorised, which `maximum` with a scalar is not.
 
 
 def widened(array: np.ndarray) -> np.ndarray:
