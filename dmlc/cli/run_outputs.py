@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -23,6 +26,7 @@ from dmlc.runtime.pictures import is_picture_name, write_picture
 
 Results = Mapping[str, np.ndarray]
 _DEFAULT_RATE = Fraction(30)
+_SAVERS = min(os.cpu_count() or 1, 16)
 
 
 class Outputs(ExitStack):
@@ -42,6 +46,8 @@ class Outputs(ExitStack):
         self._targets = [split_name(argument, ports, "output") for argument in arguments]
         refuse_overwrite([path for _, path in self._targets], protected)
         self._written: set[Path] = set()
+        self._savers = ThreadPoolExecutor(_SAVERS)
+        self._saving: deque[tuple[Path, Future[None]]] = deque()
         self._videos: dict[Path, video.VideoWriter] = {}
         # The format of each output that is wanted as pictures.
         self.pixels: dict[str, str] = {}
@@ -54,7 +60,12 @@ class Outputs(ExitStack):
         for writer in self._writers:
             writer(item, results)
 
+    def __exit__(self, *exception: Any) -> bool | None:
+        self._savers.shutdown(cancel_futures=True)
+        return super().__exit__(*exception)
+
     def finish(self) -> None:
+        self._await_saves(0)
         for writer in self._videos.values():
             writer.finish()
 
@@ -88,8 +99,15 @@ class Outputs(ExitStack):
         )
 
     def _save(self, path: Path, write: Callable[[Path, Any], None], content: Any) -> None:
-        with explained("write", path):
-            write(self._staged(path), content)
+        """Compressing a picture takes far longer than a GPU takes to make it, so each core works on one."""
+        self._saving.append((path, self._savers.submit(write, self._staged(path), content)))
+        self._await_saves(_SAVERS)
+
+    def _await_saves(self, leaving: int) -> None:
+        while len(self._saving) > leaving:
+            path, saved = self._saving.popleft()
+            with explained("write", path):
+                saved.result()
 
     def _staged(self, path: Path) -> Path:
         if path.resolve() in self._protected:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from math import prod
+from pathlib import PurePath
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -66,10 +67,10 @@ class _Encoder:
             return [self.value(part) for part in item]
         if isinstance(item, Mapping):
             return {"map": {key: self.value(part) for key, part in item.items()}}
+        if callable(item):
+            return None  # A custom operator's function.
         if isinstance(item, DType):
             return {"dtype": item.value}
-        if callable(item):
-            return None
         if id(item) not in self._by_identity:
             record = self._record(item)
             if (key := repr(record)) not in self._by_content:
@@ -87,8 +88,10 @@ class _Encoder:
             raise Error(f"a {type(item).__name__} among a custom operator's attributes cannot be saved")
         given = {f.name: value for f in fields(item) if not _is_default(value := getattr(item, f.name), f.default)}
         if isinstance(item, Origin):
-            # A shipped Program points at its source, but does not carry it.
+            # A shipped Program points at its source, but carries neither its text nor its folder.
             given.pop("text", None)
+            given["file"] = PurePath(item.file).name
+        given.pop("recompile", None)
         return [type(item).__name__, {name: self.value(value) for name, value in given.items()}]
 
     def _offset(self, array: np.ndarray) -> int:

@@ -38,7 +38,7 @@ class Function(Custom):
     def build(self, b: Builder, name: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
         types = [value.type for value in inputs]
         try:
-            found = self.shapes(*types, **attributes) if self.shapes else types[0]
+            found: Any = self.shapes(*types, **attributes) if self.shapes else types[0]
             pairs = found if isinstance(found[0], tuple | list) else [found]
             gives = [
                 (_dtype(dtype), tuple(n if isinstance(n, Expr) else int(n) for n in shape)) for dtype, shape in pairs
@@ -51,7 +51,9 @@ class Function(Custom):
         fields = tuple((key, _frozen(value)) for key, value in attributes.items())
         takes = tuple((x.dtype, x.shape) for x in types)
         call = Call(operator=name, function=self.function, attributes=fields, takes=takes, gives=tuple(gives))
-        return b.apply_all(call, *inputs)
+        outputs = b.apply_all(call, *inputs)
+        outputs[0].name = b.scope
+        return outputs
 
 
 class Block(Custom):

@@ -34,8 +34,11 @@ def read_picture(source: str | os.PathLike[str] | Image.Image) -> np.ndarray:
 
 def write_picture(path: Path, pixels: np.ndarray) -> None:
     """In the format that the suffix names."""
-    # Past level 3, PNG takes several times as long to save a few percent.
-    Image.fromarray(pixels).save(path, quality=95, compress_level=3)
+    try:
+        # Past level 3, PNG takes several times as long to save a few percent.
+        Image.fromarray(pixels).save(path, quality=95, compress_level=3)
+    except ValueError as error:
+        raise Error(f"cannot write a {path.suffix} picture: {error}") from error
 
 
 def is_picture_name(path: Path, writable: bool = False) -> bool:

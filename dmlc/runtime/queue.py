@@ -32,6 +32,7 @@ class Queue:
         # Executables whose last user has gone, perhaps on a thread that must not touch the device.
         self.retired: deque[Executable] = deque()
         self._finisher = ThreadPoolExecutor(1, "dmlc")
+        self._last: Future[None] | None = None
 
     @staticmethod
     def of(device: Device) -> Queue:
@@ -70,8 +71,12 @@ class Queue:
         """Calls `finish` on the device's own thread, after all that came before it."""
         pending: Pending[T] = Pending()
         pending.set_running_or_notify_cancel()
-        self._finisher.submit(_resolve, pending, finish)
+        self._last = self._finisher.submit(_resolve, pending, finish)
         return pending
+
+    def wait_for_finisher(self) -> None:
+        if self._last:
+            self._last.result()
 
 
 def _resolve(future: Future[T], work: Callable[[], T]) -> None:

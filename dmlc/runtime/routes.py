@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -13,6 +15,7 @@ from dmlc.dml.program import Port, Program, Variant, find_port, specialize
 from dmlc.errors import Error
 from dmlc.options import EVERY_IMAGE
 from dmlc.pixels import Pixels
+from dmlc.runtime import conversion
 from dmlc.runtime.device import Device, Executable, Memory
 from dmlc.runtime.queue import Queue
 from dmlc.runtime.shapes import Equation, solve
@@ -25,11 +28,20 @@ Given = Mapping[str, tuple[int, ...] | Pictures]
 class Stage:
     """A variant at fixed sizes. It is loaded by its first dispatch, and released with the last route to use it."""
 
-    def __init__(self, variant: Variant, load: Callable[[Variant], Executable], queue: Queue) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        *,
+        load: Callable[[Variant], Executable],
+        queue: Queue,
+    ) -> None:
         self.variant, self._load, self._queue = variant, load, queue
         self._executable: Executable | None = None
-        self.inputs = {buffer.name: buffer.tensor for buffer in variant.with_role("input")}
-        self.outputs = {buffer.name: buffer.tensor for buffer in variant.with_role("output")}
+        tensors = {(buffer.role, buffer.name): buffer.tensor for buffer in variant.buffers}
+        self.inputs = {port.name: Layout(port, tensors.get(("input", port.name))) for port in inputs}
+        self.outputs = {port.name: Layout(port, tensors.get(("output", port.name))) for port in outputs}
 
     def dispatch(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> None:
         if self._executable is None:
@@ -44,14 +56,11 @@ class Stage:
 @dataclass
 class Route:
     core: Stage
-    dims: dict[str, int]
     # As the caller sees them. Inputs that the graph never reads are left out.
     inputs: dict[str, Layout]
     outputs: dict[str, Layout]
-    # By input name, and by output name the input that it feeds.
     state: dict[str, Layout]
-    feeds: dict[str, str]
-    # The outputs to return unless the caller lists others, and those that the caller must find memory for.
+    # The outputs to return unless the caller lists others, and those that a run must find memory for.
     returned: list[str]
     stateless: list[str]
     # By port, the conversions that are graphs of their own.
@@ -86,7 +95,9 @@ class Router:
         made = self._output_pixels(dict(request.pixels), pictures)
         with self._lock:
             joined = self._joinable(pictures, made, dims)
-            route = self._tensor_route(self._program_with(joined), dims, given)
+            program = self._program_with(joined, dims) if joined else None
+            joined = joined if program else {}
+            route = self._tensor_route(program or self.program, dims, given)
         for name, frames in pictures.items():
             route.frames.update(frames.names(name))
             if name not in joined and name in route.inputs:
@@ -100,7 +111,14 @@ class Router:
             route.picture_shapes[name] = shape if batched else shape[1:]
         return route
 
-    def with_defaults(self, dims: Mapping[str, int]) -> dict[str, int]:
+    def layout(self, name: str, dims: Mapping[str, int]) -> Layout:
+        """How the input or output `name` lies in memory at `dims`."""
+        find_port(self.program.inputs + self.program.outputs, name, "input or output")
+        with self._lock:
+            core = self._core(self.program, self._with_defaults(dims))
+        return (core.outputs | core.inputs)[name]
+
+    def _with_defaults(self, dims: Mapping[str, int]) -> dict[str, int]:
         for name, value in dims.items():
             if name not in self.program.dims or not isinstance(value, int) or value < 1:
                 raise Error(f"{name}={value!r} is not a size of one of the free dimensions {list(self.program.dims)}")
@@ -112,7 +130,7 @@ class Router:
             raise Error("; ".join(f"the input {x.name!r}, {x.numpy}{list(x.shape)}, is missing" for x in missing))
         equations = {port: _equations(port, given[port.name]) for port in self.program.inputs if port.name in given}
         exact, loose = ([x for pair in equations.values() for x in pair[kind]] for kind in (0, 1))
-        dims = solve(self.with_defaults(known), known, exact, loose)
+        dims = solve(self._with_defaults(known), known, exact, loose)
         for port, (needed, _) in equations.items():
             if any(evaluate(size, dims) != value for size, value in needed):
                 raise _misfit(port, given[port.name], dims)
@@ -146,74 +164,62 @@ class Router:
         self, pictures: Mapping[str, Pictures], made: Mapping[str, Pixels], dims: Mapping[str, int]
     ) -> dict[str, Pixels]:
         """The conversions to compile into the Program's own graph: all or none, and only those that fit any size."""
-        if (
-            not self.program.recompile
-            or self.device.compile_settings
-            or any(len(x.runs) > 1 for x in pictures.values())
-        ):
+        program = self.program
+        if self.device.compile_settings or any(port.pixels for port in program.inputs + program.outputs):
             return {}
-        wanted = {name: x.runs[0][0] for name, x in pictures.items()} | dict(made)
-        ports = [port for port in self.program.inputs + self.program.outputs if port.name in wanted]
-        in_state = {pair.input for pair in self.program.state}
-        if (
-            len(ports) > len(wanted)
-            or in_state & wanted.keys()
-            or any(x.pixels for x in self.program.inputs + self.program.outputs)
-        ):
-            return {}
-        for port in ports:
-            pixels, size = wanted[port.name], specialize(port.shape[2:], dims)
-            if pixels.bounds or pixels.pitch or (pixels.height, pixels.width) not in (size, (None, None)):
-                return {}
-        return {name: replace(pixels, width=None, height=None) for name, pixels in wanted.items()}
+        joined = dict(made)
+        for port in program.inputs:
+            if port.name in pictures:
+                (pixels, _), *others = pictures[port.name].runs
+                if others or (pixels.height, pixels.width) != specialize(port.shape[2:], dims):
+                    return {}
+                joined[port.name] = replace(pixels, width=None, height=None)
+        # The compile option goes by name, so it must mean one port, and one that is not state.
+        names = [port.name for port in program.inputs + program.outputs] + [pair.input for pair in program.state]
+        plain = all(names.count(name) == 1 and not (x.width or x.pitch or x.bounds) for name, x in joined.items())
+        return joined if plain else {}
 
-    def _program_with(self, pixels: Mapping[str, Pixels]) -> Program:
-        if not pixels or not self.program.recompile:
-            return self.program
-        if (key := frozenset(pixels.items())) not in self._with_pixels:
-            self._with_pixels[key] = replace(self.program.recompile(pixels=pixels), state=self.program.state)
-        return self._with_pixels[key]
+    def _program_with(self, pixels: Mapping[str, Pixels], dims: Mapping[str, int]) -> Program | None:
+        """None if it was saved, or if its files have gone: separate conversions serve then."""
+        if (key := frozenset(pixels.items())) not in self._with_pixels and self.program.recompile:
+            with suppress(Error):
+                self._with_pixels[key] = self.program.recompile(pixels=pixels, defaults=dims)
+        return self._with_pixels.get(key)
 
-    def _tensor_route(self, program: Program, dims: dict[str, int], given: Given) -> Route:
+    def _core(self, program: Program, dims: Mapping[str, int]) -> Stage:
         key = program, *dims.values()
         if (core := self._cores.get(key)) is None:
-            variant = program.valid_at(dims).select(self.device.capabilities)
-            core = self._cores[key] = Stage(specialize(variant, dims), self.load, Queue.of(self.device))
-        inputs = {port.name: Layout(port, core.inputs.get(port.name)) for port in specialize(program.inputs, dims)}
-        outputs = {port.name: Layout(port, core.outputs.get(port.name)) for port in specialize(program.outputs, dims)}
-        feeds = {pair.output: pair.input for pair in program.state}
+            valid = program.valid_at(dims)
+            variant, *ports = specialize((valid.select(self.device.capabilities), valid.inputs, valid.outputs), dims)
+            core = self._cores[key] = Stage(variant, *ports, load=self.load, queue=Queue.of(self.device))
+        return core
+
+    def _tensor_route(self, program: Program, dims: Mapping[str, int], given: Given) -> Route:
+        core = self._core(program, dims)
+        feeds = {pair.output: pair.input for pair in self.program.state}
         return Route(
             core,
-            dims,
-            inputs={name: inputs[name] for name in core.inputs},
-            outputs=outputs,
-            state={name: inputs[name] for name in feeds.values()},
-            feeds=feeds,
-            returned=[name for name in outputs if name not in feeds or feeds[name] in given],
-            stateless=[name for name in core.outputs if name not in feeds],
+            inputs={x.name: core.inputs[x.name] for x in core.variant.with_role("input")},
+            outputs=dict(core.outputs),
+            state={name: core.inputs[name] for name in feeds.values()},
+            returned=[name for name in core.outputs if name not in feeds or feeds[name] in given],
+            stateless=[x.name for x in core.variant.with_role("output") if x.name not in feeds],
         )
 
     def _convert_input(self, route: Route, name: str, frames: Pictures) -> None:
-        from dmlc.runtime.conversion import before
-
-        if not route.inputs[name].port.pixels:
-            variant, ports = before(route.inputs[name], dict(zip(frames.names(name), frames.runs)))
-            route.before[name] = self._conversion(variant)
-            route.inputs.update({port.name: Layout(port) for port in ports})
+        if not (target := route.inputs[name]).port.pixels:
+            variant, ports = conversion.before(target, dict(zip(frames.names(name), frames.runs)))
+            route.before[name] = stage = self._conversion(variant, ports, [target.port])
+            route.inputs.update(stage.inputs)
 
     def _convert_output(self, route: Route, name: str, pixels: Pixels) -> None:
-        from dmlc.runtime.conversion import after
+        variant, port = conversion.after(route.outputs[name], pixels)
+        route.after[name] = stage = self._conversion(variant, [route.outputs[name].port], [port])
+        route.outputs.update(stage.outputs)
 
-        variant, port = after(route.outputs[name], pixels)
-        route.after[name], route.outputs[name] = self._conversion(variant), Layout(port)
-
-    def _conversion(self, variant: Variant) -> Stage:
-        from dmlc.runtime.conversion import OnCpu
-
-        device = self.device
-        return Stage(
-            variant, (lambda x: OnCpu(device, x)) if device.compile_settings else device.load, Queue.of(device)
-        )
+    def _conversion(self, variant: Variant, inputs: Sequence[Port], outputs: Sequence[Port]) -> Stage:
+        load = partial(conversion.OnCpu, self.device) if self.device.compile_settings else self.device.load
+        return Stage(variant, inputs, outputs, load=load, queue=Queue.of(self.device))
 
 
 def _equations(port: Port, given: tuple[int, ...] | Pictures) -> tuple[list[Equation], list[Equation]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dmlc.dims import hint
 from dmlc.errors import Error
 from dmlc.runtime.device import Device, Memory
 from dmlc.runtime.frames import Frame
@@ -77,9 +76,9 @@ class Run:
             values = route.outputs[name].decode(data)
             if results[name] is None:
                 results[name] = values.reshape(route.picture_shapes[name]) if name in route.picture_shapes else values
-            elif not np.may_share_memory(
-                data, target[0] if isinstance(target := _data(self.targets[name]), list) else target
-            ):
+                continue
+            target = _data(self.targets[name])
+            if isinstance(target, list) or not np.may_share_memory(data, target):
                 fill(target, values)
         return results
 
@@ -141,9 +140,9 @@ class Run:
         route, core = self.route, self.route.core
         for name, stage in route.before.items():
             frames = {key: inputs.pop(key) for key in stage.inputs}
-            inputs[name] = self._kept(("before", name), hint(core.inputs[name].total_bytes))
+            inputs[name] = self._kept(("before", name), core.inputs[name].size)
             stage.dispatch(frames, {name: inputs[name]})
-        tensors = {name: self._kept(("after", name), hint(core.outputs[name].total_bytes)) for name in route.after}
+        tensors = {name: self._kept(("after", name), core.outputs[name].size) for name in route.after}
         core.dispatch(inputs, outputs | tensors)
         for name, stage in route.after.items():
             stage.dispatch({name: tensors[name]}, {name: outputs[name]})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from dmlc.dml.program import Program, State, find_port, specialize
+from dmlc.dml.program import Program, State, find_port
 from dmlc.errors import DeviceError, Error, did_you_mean
 from dmlc.ops.call import Call
 from dmlc.options import EVERY_IMAGE, parse_by_port
@@ -32,6 +32,9 @@ Inputs: TypeAlias = Mapping[str, Any]
 # The names of the outputs to return, or where to put some of them.
 Outputs: TypeAlias = Mapping[str, Any] | Collection[str] | None
 PixelChoice: TypeAlias = str | Pixels | Mapping[str, str | Pixels | Literal[False]] | Literal[False] | None
+Dims: TypeAlias = Mapping[str, int] | None
+# A shape, or the name of the input or output whose shape, dtype and layout to take.
+Shaped: TypeAlias = Sequence[int] | str
 
 _NO_REQUEST = Request()
 
@@ -84,12 +87,7 @@ class Session:
         self._route = lru_cache(max(cache_size, 1))(self._router.route)
 
     def run(
-        self,
-        inputs: Inputs,
-        outputs: Outputs = None,
-        *,
-        pixels: PixelChoice = None,
-        dims: Mapping[str, int] | None = None,
+        self, inputs: Inputs, outputs: Outputs = None, *, pixels: PixelChoice = None, dims: Dims = None
     ) -> dict[str, Any]:
         """The outputs by name: new arrays, or whatever `outputs` gave for them.
 
@@ -102,12 +100,7 @@ class Session:
         return run.finish()
 
     def run_async(
-        self,
-        inputs: Inputs,
-        outputs: Outputs = None,
-        *,
-        pixels: PixelChoice = None,
-        dims: Mapping[str, int] | None = None,
+        self, inputs: Inputs, outputs: Outputs = None, *, pixels: PixelChoice = None, dims: Dims = None
     ) -> Pending[dict[str, Any]]:
         """Queue a run. Input arrays may be changed as soon as this returns; runs finish in the order queued."""
         run = self._prepare(inputs, outputs, pixels, dims)
@@ -125,7 +118,7 @@ class Session:
         self._prepare(inputs, outputs, **choices)
         return Binding(self, inputs, outputs, choices)
 
-    def allocate(self, shape: str | Iterable[int], dtype: Any = "float32", **dims: int) -> DeviceTensor:
+    def allocate(self, shape: Shaped, dtype: Any = "float32", dims: Dims = None) -> DeviceTensor:
         """Uninitialised, in a shape and dtype, or as the input or output of that name needs it at `dims`."""
         return DeviceTensor.allocate(self.device, self._layout(shape, dtype, dims))
 
@@ -135,16 +128,13 @@ class Session:
         tensor.upload(array)
         return tensor
 
-    def wrap(
-        self, native: Any, shape: str | Iterable[int] | None = None, dtype: Any = None, **dims: int
-    ) -> DeviceTensor:
+    def wrap(self, native: Any, shape: Shaped | None = None, dtype: Any = None, dims: Dims = None) -> DeviceTensor:
         """The caller's DLPack tensor or ID3D12Resource, without a copy. A resource needs what `allocate` takes."""
         if shape is None and not hasattr(native, "shape"):
             raise Error("a resource has no shape: give one, or the name of the input or output that it is for")
         dtype = getattr(native, "dtype", "float32") if dtype is None else dtype
-        return DeviceTensor.wrap(
-            self.device, self._layout(native.shape if shape is None else shape, dtype, dims), native
-        )
+        layout = self._layout(native.shape if shape is None else shape, dtype, dims)
+        return DeviceTensor.wrap(self.device, layout, native)
 
     def flush(self) -> None:
         """Start all queued uploads and copies. Runs start by themselves."""
@@ -155,7 +145,8 @@ class Session:
         """Block until the device has done all its work, and release what only that work held."""
         with self._queue:
             ticket = self.device.submit()
-        self._queue.finish_later(partial(self.device.wait, ticket)).result()
+        self.device.wait(ticket)
+        self._queue.wait_for_finisher()
 
     def profile(self, inputs: Inputs, repeats: int = 3, **choices: Any) -> list[Timing]:
         """Each operator's best time when dispatched alone and waited for. The state does not advance."""
@@ -190,9 +181,7 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _prepare(
-        self, inputs: Inputs, outputs: Outputs, pixels: PixelChoice = None, dims: Mapping[str, int] | None = None
-    ) -> Run:
+    def _prepare(self, inputs: Inputs, outputs: Outputs, pixels: PixelChoice = None, dims: Dims = None) -> Run:
         if self._closed:
             raise Error("the session is closed")
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -221,7 +210,10 @@ class Session:
             port = self._output_ports.get(name) or find_port(self.program.outputs, name, "output")
             if (target := read_output(port, place, self.device)) is not None:
                 targets[name] = target
-                formats[name] = target.pixels if isinstance(target, Frame) else formats.get(name)
+            if isinstance(target, Frame):
+                formats[name] = target.pixels
+            elif target is not None and EVERY_IMAGE not in formats:
+                formats.setdefault(name, None)
         request = Request(tuple(dims.items()) if dims else (), tuple(formats.items()))
         route = self._route(tuple(signature), request)
         listed = outputs is not None and not isinstance(outputs, Mapping)
@@ -229,15 +221,8 @@ class Session:
         run.check()
         return run
 
-    def _layout(self, shape: str | Iterable[int], dtype: Any, dims: Mapping[str, int]) -> Layout:
-        if not isinstance(shape, str):
-            return packed_layout(tuple(shape), dtype)
-        port = find_port(self.program.outputs + self.program.inputs, shape, "input or output")
-        dims = self._router.with_defaults(dims)
-        buffers = self.program.valid_at(dims).select(self.device.capabilities).buffers
-        role = "input" if shape in self._input_ports else "output"
-        tensor = next((x.tensor for x in buffers if (x.name, x.role) == (shape, role)), None)
-        return Layout(specialize(port, dims), specialize(tensor, dims))
+    def _layout(self, shape: Shaped, dtype: Any, dims: Dims) -> Layout:
+        return self._router.layout(shape, dims or {}) if isinstance(shape, str) else packed_layout(shape, dtype)
 
     def _values(self, program: Program) -> set[str]:
         buffers = program.select(self.device.capabilities).buffers

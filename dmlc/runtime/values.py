@@ -55,8 +55,10 @@ def read_input(port: Port, value: Any, device: Device) -> tuple[tuple[int, ...] 
 
 def read_output(port: Port, value: Any, device: Device) -> Target:
     what = f"the output {port.name!r}"
-    if value is None or (isinstance(value, str) and value == "device"):
-        return value
+    if value is None:
+        return None
+    if isinstance(value, str) and value == "device":
+        return "device"
     target = (
         [_unwrapped(x, device, what) for x in value]
         if isinstance(value, list | tuple)

@@ -126,7 +126,7 @@ def test_device_tensors_upload_copy_and_download(session):
     assert_array_equal(target.download(), random(2, 3))
     assert not source.download().any()
     with pytest.raises(dmlc.Error, match=r"must be float32\[5, 3\]"):
-        session.allocate("y", n=5).copy_from(source)
+        session.allocate("y", dims={"n": 5}).copy_from(source)
     with pytest.raises(dmlc.Error, match="in place"):
         session.run({"x": source}, {"y": source})
 
@@ -183,6 +183,13 @@ outputs: [u, v]
     assert session.run({"x": random(7, 15), "y": random(3)}, dims={"c": 5})["v"].shape == (5, 3)
     with pytest.raises(dmlc.Error, match="must have shape"):
         session.run({"x": random(6, 15), "y": random(1)})
+
+
+def test_a_size_that_a_pass_assumed_is_compiled_anew():
+    spec = b"{dmlc: 1, dims: {n: 2}, inputs: {x: [n]}, nodes: {y: {op: grow}}}"
+    grow = dmlc.Function(lambda x: x.repeat(2), shapes=lambda x: (x.dtype, [2 * int(x.shape[0])]))
+    session = dmlc.Session(dmlc.compile(spec, custom={"grow": grow}), "cpu")
+    assert session.run({"x": [1, 2, 3]})["y"].tolist() == [1, 1, 2, 2, 3, 3]
 
 
 def test_new_sizes_compile_once_into_a_bounded_cache(device, monkeypatch):

@@ -65,6 +65,21 @@ def test_threads_each_get_their_own_answers(device):
         assert list(pool.map(mistakes, range(8))) == [0] * 8
 
 
+def test_work_goes_to_the_callers_queue_in_order(standin):
+    app = dmlc.Session(dmlc.compile(AFFINE), standin.device())
+    session = dmlc.Session(app.program, standin.device(queue=app.device.queue.handle.address))
+    x, y = app.allocate("x"), app.allocate("y")
+    binding = session.bind({"x": session.wrap(x.native, "x")}, {"y": session.wrap(y.native, "y")})
+    for frame in range(3):
+        # The app waits only for its own fence, and only at the end of the frame.
+        x.upload(np.full((2, 3), frame, np.float32))
+        app.flush()
+        binding.run_async()
+        assert (y.download() == 2 * frame + 1).all()
+    assert standin.calls["ID3D12Device::CreateCommandQueue"] == 1
+    session.wait()
+
+
 def growth(work, warm_up, counted):
     """The bytes that `work` leaves behind over `counted`."""
     tracemalloc.start()

@@ -66,6 +66,20 @@ def test_a_picture_is_converted_inside_the_one_graph(standin):
     assert len(standin.compiled) == 1
 
 
+def test_pictures_still_work_once_the_spec_is_gone(tmp_path):
+    (tmp_path / "net.yaml").write_text("{dmlc: 1, inputs: {x: [1, 3, 6, 10]}, nodes: {y: {op: neg}}}")
+    program = dmlc.compile(tmp_path / "net.yaml")
+    (tmp_path / "net.yaml").unlink()
+    assert_array_equal(tensor_of(RGB, program), -planes(RGB[..., ::-1]))
+
+
+def test_photos_of_many_sizes_share_one_loaded_classifier(standin):
+    session = dmlc.Session(copier(shape="1, 3, 2, 2"), standin.device())
+    for width in range(3, 8):
+        session.run({"x": RGB[:, :width]})
+    assert len(standin.compiled) == 1 + 5
+
+
 def test_pixels_are_a_compile_option_and_tensors_the_default(device):
     assert [(str(x.dtype), x.pixels) for x in copier(UNIT, UNIT).inputs] == [("float32", None)]
     program = copier(UNIT, UNIT, pixels="bgra8,align=256")
