@@ -74,6 +74,7 @@ class _Lowering:
         desc = self._host_desc(node) if node.op.runs_on_host else self._choose(node)
         inputs = [(x, self._place(x)) if x else None for x in node.inputs[: len(desc.inputs)]]
         outputs = [(x, self._allocate(x)) if tensor else None for x, tensor in zip(node.outputs, desc.outputs)]
+        outputs += [None] * (len(desc.outputs) - len(outputs))
         self.places.update(filter(None, outputs))
         self._emit(node.name, node.origin, desc, inputs, outputs)
         if node.op.runs_on_host:
