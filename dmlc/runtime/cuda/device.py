@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Block:
 
 @dataclass
 class _Ticket:
+    done: bool = True
     events: list[Any] = field(default_factory=list)
     # Pinned memory that a download fills, and the caller's array for it.
     staged: list[tuple[torch.Tensor, np.ndarray]] = field(default_factory=list)
@@ -53,7 +55,7 @@ class CudaDevice(Device):
         self.on_gpu = self.torch_device.type == "cuda"
         self.description = f"PyTorch {torch.__version__} on the CPU"
         self.fuses = bool(fuse)
-        self._unfinished: list[_Ticket] = []
+        self._unfinished: deque[_Ticket] = deque()
         self._ticket = _Ticket()
         self._finishing = threading.Lock()
         # Recorded only once a transfer or a ticket needs it, so that dispatches follow each other closely.
@@ -126,12 +128,13 @@ class CudaDevice(Device):
         ticket, self._ticket = self._ticket, _Ticket()
         if self.on_gpu:
             ticket.events.append(self._record_computed())
+            ticket.done = False
             self._unfinished.append(ticket)
         return ticket
 
     def wait(self, ticket: Any) -> None:
         with self._finishing:
-            while any(ticket is other for other in self._unfinished):
+            while not ticket.done:
                 oldest = self._unfinished[0]
                 for event in oldest.events:
                     event.synchronize()
@@ -139,7 +142,7 @@ class CudaDevice(Device):
                     if staged.data_ptr() != into.ctypes.data:
                         torch.from_numpy(into).copy_(staged)
                 oldest.staged.clear()
-                del self._unfinished[0]
+                self._unfinished.popleft().done = True
 
     def close(self) -> None:
         self.wait(self.submit())

@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,4 +95,4 @@ def _microseconds(launch: Launch, buffers: Buffers, device: CudaDevice) -> float
         graph.replay()
         mark.record()
     marks[-1].synchronize()
-    return min(start.elapsed_time(end) for start, end in zip(marks, marks[1:])) * 1000 / _LAUNCHES_PER_REPLAY
+    return min(start.elapsed_time(end) for start, end in pairwise(marks)) * 1000 / _LAUNCHES_PER_REPLAY

@@ -1,0 +1,67 @@
+"""dmlc bench"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import click
+
+from dmlc.cli.shared import compile_options, device_options, model_argument
+
+
+@click.command("bench")
+@model_argument
+@click.option("--seconds", type=click.FloatRange(0.01, 600), default=1.0, help="How long to take each time for.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@device_options
+@compile_options
+def command(
+    model: Path, seconds: float, as_json: bool, open_device: Callable[[], Any], settings: dict[str, Any]
+) -> None:
+    """Time a model on seeded inputs, at its default sizes or those that -D gives.
+
+    Device-resident runs are queued back to back and copy nothing. Host-to-host runs go from arrays to arrays,
+    one at a time; pipelined ones do the same with three in flight.
+
+    \b
+    Example:
+      dmlc bench graphs/superres.yaml --precision fp16 -D height=1080 -D width=1920
+    """
+    from dmlc.compiler import compilation
+    from dmlc.runtime import timing
+    from dmlc.runtime.session import Session
+    from dmlc.samples import read_sample
+
+    start = perf_counter()
+    compiled = compilation(model, **settings)
+    compile_seconds = perf_counter() - start
+    sample = read_sample(compiled.model, {})
+    with Session(compiled.program, open_device()) as session:
+        inputs = {name: sample.inputs[name] for name in session.inputs}
+        start = perf_counter()
+        session.run(inputs)
+        once = {"compile": compile_seconds, "first run": perf_counter() - start}
+        repeated = {
+            "device-resident": timing.measure(timing.on_device(session, inputs, sample.dims), seconds),
+            "host to host": timing.measure(timing.host_to_host(session, inputs), seconds),
+            "pipelined": timing.measure(timing.pipelined(session, inputs), seconds),
+        }
+        device, variant = session.device, session.program.select(session.device.capabilities)
+
+    about = {"device": device.name, "description": device.description, "precision": variant.precision}
+    if as_json:
+        figures = once | {name: times.median for name, times in repeated.items()}
+        keyed = {name.replace("-", "_").replace(" ", "_") + "_ms": value * 1000 for name, value in figures.items()}
+        click.echo(json.dumps(about | {"layout": variant.layout, "dims": dict(sample.dims)} | keyed, indent=2))
+        return
+    sizes = "".join(f", {name}={size}" for name, size in sample.dims.items())
+    click.echo(f"{model} on {device.name} ({device.description}): {variant.precision}, {variant.layout}{sizes}")
+    for name, value in once.items():
+        click.echo(f"{name:<16}{value * 1000:>11.1f} ms")
+    for name, times in repeated.items():
+        spread = f"{times.least * 1000:.3f} to {times.most * 1000:.3f}"
+        click.echo(f"{name:<16}{times.median * 1000:>11.3f} ms  ({spread}), {1 / times.median:,.1f} runs a second")
