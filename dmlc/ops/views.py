@@ -121,7 +121,7 @@ def reshape(b: Builder, x: Value, *, shape: Shape) -> Value:
         known = product(size for size in shape if size != -1)
         expect(shape.count(-1) == 1 and known, f"cannot work out the -1 in {list(shape)}")
         shape = tuple(product(x.shape) // known if size == -1 else size for size in shape)
-    if x.producer and isinstance(x.producer.op, Reshape):
+    if shape != x.shape and x.producer and isinstance(x.producer.op, Reshape):
         x = x.producer.operands[0]
     return x if shape == x.shape else b.apply(Reshape(shape=shape), x)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dmlc.ops.pointwise import Pointwise
-from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, relu, widened
+from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, as_clamp, widened
 from dmlc.runtime.cpu.workers import for_each, shared_evenly
 from dmlc.tensor import DType, memory_order
 
@@ -18,12 +18,11 @@ _WHOLE = slice(None)
 # A definition makes temporaries, which must fit too.
 _BLOCK = BLOCK_ELEMENTS // 2
 # These write their output directly.
-_IN_ONE_STEP = {
+_IN_ONE_STEP: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "relu": relu,
     "identity": lambda x, out: np.copyto(out, x),
 }
 _ALONG_AXES = ("softmax", "log_softmax", "mean_variance_normalization")
@@ -34,7 +33,8 @@ def blockwise(task: Task) -> Compute | None:
     if not output or len(task.desc.outputs) > 1 or not (isinstance(op, Pointwise) or op.name in _ALONG_AXES):
         return None
     blocks = _blocks(task.output_shape, memory_order(output.strides), vars(op).get("axes", ()))
-    direct = _IN_ONE_STEP.get(op.name) if output.dtype == DType.FLOAT32 and not vars(op).get("scale_bias") else None
+    is_simple = output.dtype == DType.FLOAT32 and not vars(op).get("scale_bias")
+    direct = (_IN_ONE_STEP.get(op.name) or as_clamp(op)) if is_simple else None
     finish = task.finisher()
 
     def whole(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

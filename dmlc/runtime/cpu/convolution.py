@@ -140,7 +140,17 @@ def _depthwise(task: Task, window: Window) -> Compute:
             out = y[strip]
             patches = window.patches(window.source(x[strip.images], strip.rows, slice(0, width)), *out.shape[1:3])
             values = out if is_packed_float32(out) else scratch("product", *out.shape)
-            np.einsum("nyxijc,ijxc->nyxc", patches, weights, out=values)
+            if patches.strides[2] == channels * patches.strides[5]:
+                # A row's pixels and channels are one run, which einsum does not notice by itself.
+                runs = patches.transpose(0, 1, 3, 4, 2, 5).reshape(*out.shape[:2], *window.size, -1)
+                np.einsum(
+                    "nyijq,ijq->nyq",
+                    runs,
+                    weights.reshape(*window.size, -1),
+                    out=values.reshape(runs.shape[:2] + (-1,)),
+                )
+            else:
+                np.einsum("nyxijc,ijxc->nyxc", patches, weights, out=values)
             if shift is not None:
                 values += shift
             finish(values, out)

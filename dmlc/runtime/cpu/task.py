@@ -48,8 +48,8 @@ class Task:
         activation = vars(self.op).get("fused_activation")
         if activation is None:
             return lambda values, out: values is out or np.copyto(out, values)
-        if activation.name == "relu":
-            return relu
+        if clamp := as_clamp(activation):
+            return clamp
         return lambda values, out: np.copyto(out, activation.compute(np, values))
 
 
