@@ -144,10 +144,7 @@ def _depthwise(task: Task, window: Window) -> Compute:
                 # A row's pixels and channels are one run, which einsum does not notice by itself.
                 runs = patches.transpose(0, 1, 3, 4, 2, 5).reshape(*out.shape[:2], *window.size, -1)
                 np.einsum(
-                    "nyijq,ijq->nyq",
-                    runs,
-                    weights.reshape(*window.size, -1),
-                    out=values.reshape(runs.shape[:2] + (-1,)),
+                    "nyijq,ijq->nyq", runs, weights.reshape(*window.size, -1), out=values.reshape(*runs.shape[:2], -1)
                 )
             else:
                 np.einsum("nyxijc,ijxc->nyxc", patches, weights, out=values)

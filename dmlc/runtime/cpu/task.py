@@ -53,8 +53,12 @@ class Task:
         return lambda values, out: np.copyto(out, activation.compute(np, values))
 
 
-def relu(values: np.ndarray, out: np.ndarray) -> None:
-    values.clip(0, np.inf, out=out)  # Vectorised, which `maximum` with a scalar is not.
+def as_clamp(op: Op) -> Finish | None:
+    """ReLU or clip on floats. NumPy vectorises `clip` against scalars, and not `maximum`."""
+    if op.name not in ("relu", "clip"):
+        return None
+    least, most = np.array([vars(op).get("min", 0), vars(op).get("max", np.inf)], np.float32)
+    return lambda values, out: values.clip(least, most, out)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
