@@ -30,7 +30,10 @@ def load(device: Device, variant: Variant, functions: Functions) -> Executable:
 
 
 def host_call(operator: Operator, functions: Functions) -> Call:
-    call = Call(**operator.desc.attributes)
+    fields = operator.desc.attributes
+    if fields.keys() != Call.defaults.keys() or not isinstance(fields["operator"], str):
+        raise Error(f"{operator.name} is not a valid call to a custom operator", operator.origin)
+    call = Call(**fields)
     if function := functions.get(Call.key(call.operator), call.function):
         return call.replace(function=function)
     hint = f"a saved Program holds no code: give it with Session(program, custom={{{call.operator!r}: function}})"

@@ -17,6 +17,7 @@ SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", "
 # In seconds. None where the frames have no times of their own.
 Time = Fraction | None
 _BT709 = 1
+_BITS_PER_PIXEL = 0.3
 
 
 class VideoReader:
@@ -64,6 +65,11 @@ class VideoWriter:
                 "yuv444p" if (width | height) & 1 else "yuv420p",
             )
             stream.codec_context.colorspace = _BT709
+            # The encoders' own defaults would smear away what a model has just added.
+            if stream.name in ("libx264", "libvpx-vp9"):
+                stream.options = {"crf": "18"}
+            else:
+                stream.bit_rate = round(width * height * self._rate * _BITS_PER_PIXEL)
         if (width, height) != (stream.width, stream.height):
             raise Error(f"a video's frames have one size, and {width}x{height} follows {stream.width}x{stream.height}")
         frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24" if pixels.ndim == 3 else "gray")

@@ -2,6 +2,8 @@
 
 import io
 
+import numpy as np
+
 import dmlc
 
 AFFINE = b"""
@@ -24,6 +26,27 @@ outputs: {y: sum, next: sum}
 state:
   total: {from: next, initial: 10}
 """
+
+
+AROUND = b"""
+dmlc: 1
+dims: {n: 4}
+inputs: {x: [n, 3]}
+nodes:
+  scaled: {op: mul, in: [x, 2]}
+  turned: {op: transpose}
+  parts: {op: order, in: [turned, [1, 2, 3]], descending: true, out: [values, total]}
+  back: {op: transpose, in: values}
+  y: {op: add, in: [back, scaled]}
+outputs: [y, total, scaled]
+"""
+
+
+def order(x, bias, descending):
+    return np.sort(x)[:, :: -1 if descending else 1] + bias[:, None], x.sum()
+
+
+ORDER = dmlc.Function(order, shapes=lambda x, bias, **_: [x, (np.float32, ())])
 
 
 def copier(inner="image: rgb, range: [0, 1]", outer="", shape="batch, 3, height, width", **settings):

@@ -5,28 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmlc
-from tests.sessions.models import RUNNING_SUM, reloaded
+from tests.sessions.models import AROUND, ORDER, RUNNING_SUM, reloaded
 from tests.support import operator_types, random, run_nodes, shared, spec_for
-
-AROUND = b"""
-dmlc: 1
-dims: {n: 4}
-inputs: {x: [n, 3]}
-nodes:
-  scaled: {op: mul, in: [x, 2]}
-  turned: {op: transpose}
-  parts: {op: order, in: [turned, [1, 2, 3]], descending: true, out: [values, total]}
-  back: {op: transpose, in: values}
-  y: {op: add, in: [back, scaled]}
-outputs: [y, total, scaled]
-"""
-
-
-def order(x, bias, descending):
-    return np.sort(x)[:, :: -1 if descending else 1] + bias[:, None], x.sum()
-
-
-ORDER = dmlc.Function(order, shapes=lambda x, bias, **_: [x, (np.float32, ())])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

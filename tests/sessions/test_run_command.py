@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-import dmlc
 from tests.sessions.models import AFFINE, RUNNING_SUM
 from tests.support import SUPERRES, cli, random, shared, spec_for
 
@@ -77,9 +76,9 @@ def test_candy_matches_windows_ml():
     assert (abs(difference) > 20).mean() < 0.01
 
 
-@pytest.mark.parametrize("pixels", [None, "bgra8"])
+@pytest.mark.parametrize("pixels", [[], ["--pixels", "bgra8"]])
 def test_a_saved_program(pixels):
-    dmlc.compile(DOUBLE, pixels=pixels).save("double.dmlc")
+    assert cli("compile", "double.yaml", "--emit", "program", "-o", ".", *pixels).exit_code == 0
     run("double.dmlc", "-i", "frames/f1.png", "-o", "big.bmp")
     assert_array_equal(Image.open("big.bmp"), doubled(picture(1)))
 

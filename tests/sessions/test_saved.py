@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dmlc
-from tests.sessions.models import RUNNING_SUM, copier, reloaded, saved_bytes
+from tests.sessions.models import AROUND, ORDER, RUNNING_SUM, copier, reloaded, saved_bytes
 from tests.support import SUPERRES, random
 
 
@@ -116,10 +116,16 @@ def places(node):
             yield from places(child)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_only_dmlc_errors_escape_from_made_up_tables(seed):
-    program = [dmlc.compile(RUNNING_SUM), copier(outer="image: bgr", pixels={"y": "bgra8,align=64"})][seed]
-    data, inputs = saved_bytes(program), {"x": np.zeros([(3,), (1, 3, 4, 6)][seed], np.float32)}
+@pytest.mark.parametrize(
+    ("seed", "make", "shape"),
+    [
+        (0, lambda: dmlc.compile(RUNNING_SUM), (3,)),
+        (1, lambda: copier(outer="image: bgr", pixels={"y": "bgra8,align=64"}), (1, 3, 4, 6)),
+        (2, lambda: dmlc.compile(AROUND, custom={"order": ORDER}), (5, 3)),
+    ],
+)
+def test_only_dmlc_errors_escape_from_made_up_tables(seed, make, shape):
+    data, inputs = saved_bytes(make()), {"x": np.zeros(shape, np.float32)}
     rng, refused = Random(seed), 0
 
     def change(records):
@@ -129,12 +135,12 @@ def test_only_dmlc_errors_escape_from_made_up_tables(seed):
             [None, -1, 0, 3, 2**70, 0.5, "", "HOST", [], {}, True, json.loads(json.dumps(other[at]))]
         )
 
-    for _ in range(750):
+    for _ in range(2000):
         try:
-            dmlc.Session(dmlc.load(with_table(data, change)), "cpu").run(inputs)
+            dmlc.Session(dmlc.load(with_table(data, change)), "cpu", custom={"order": ORDER}).run(inputs)
         except dmlc.Error:
             refused += 1
-    assert 500 < refused < 750
+    assert 1500 < refused < 2000
 
 
 def test_sizes_that_need_the_compiler_are_refused():
