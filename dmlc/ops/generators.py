@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from dmlc.builder import Builder, layer
-from dmlc.dims import Shape, hints, product
+from dmlc.dims import Shape, Size, hints, product
 from dmlc.dml.desc import OperatorDesc
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
@@ -23,13 +23,13 @@ class _Generator(Op):
     output_shape: Shape
     output_dtype: DType = DType.FLOAT32
 
-    def _output(self, *numbers: Number) -> TensorType:
+    def _output(self, *numbers: Size | float) -> TensorType:
         expect(all(size >= 0 for size in self.output_shape), "a size cannot be negative")
         for number in numbers:
             scalar(number, self.output_dtype)
         return TensorType(self.output_dtype, self.output_shape)
 
-    def _full(self, xp: Namespace, number: Number, shape: Shape) -> Array:
+    def _full(self, xp: Namespace, number: Size | float, shape: Shape) -> Array:
         return xp.full(shape, number, dtype=getattr(xp, self.output_dtype.numpy.name))
 
     def _typed(self, version: str, *names: str) -> Mapping[str, Any] | None:
@@ -42,7 +42,7 @@ class FillValueConstant(_Generator):
 
     name = "fill_value_constant"
     dml = ("FILL_VALUE_CONSTANT",)
-    value: Number = 0
+    value: Size | float = 0
 
     def infer(self) -> TensorType:
         return self._output(self.value)
@@ -62,7 +62,7 @@ class FillValueSequence(_Generator):
 
     name = "fill_value_sequence"
     dml = ("FILL_VALUE_SEQUENCE",)
-    value_start: Number = 0
+    value_start: Size | float = 0
     value_delta: Number = 1
 
     def infer(self) -> TensorType:

@@ -14,6 +14,9 @@ from dmlc.errors import Unsupported
 _NAMES = "FLOAT FLOAT16 DOUBLE BOOL INT4 INT8 INT16 INT32 INT64 UINT4 UINT8 UINT16 UINT32 UINT64"
 DIRECTML_TYPES = {getattr(TensorProto, name) for name in _NAMES.split()}
 RANDOM = ("test_bernoulli", "test_training_dropout")
+# Where the true value is 0 these expect 1.9e-7, the rounding of a float32 FFT, to within 1e-7.
+# They are held to the same tolerance around the float64 transform instead.
+NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 # The inputs that set a shape or name an axis. They become constants, and all others stay live.
@@ -80,6 +83,9 @@ def outcome(case, device="cpu", compile=dmlc.compile, **settings):
     node = case.model.graph.node[-1]
     given, expected = ([_as_array(x) for x in side] for side in case.data_sets[0])
     inputs = dict(zip((x.name for x in case.model.graph.input), given))
+    if case.name in NOISY:
+        spectrum = np.fft.ifft(given[0].astype(float) @ [1, 1j], axis=1)
+        expected = [np.stack([spectrum.real, spectrum.imag], axis=-1).astype(np.float32)]
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     for index in SHAPE_INPUTS.get(node.op_type, ()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from io import SEEK_END, BytesIO
 from math import prod
 from pathlib import Path, PureWindowsPath
@@ -56,9 +57,20 @@ def parse_model(path: Path, content: bytes | None) -> tuple[onnx.ModelProto, dic
             # A file that is cut between two fields still parses.
             if not model.graph.output or not model.opset_import:
                 raise DecodeError(f"it has no {'opset' if model.graph.output else 'graph with outputs'}")
+            if any(isinstance(text, bytes) for text in _names(model)):
+                raise DecodeError("a name in it is not UTF-8")
         except DecodeError as error:
             raise Error(f"{path} is truncated, corrupt or not an ONNX model: {error}") from error
     return model, raw
+
+
+def _names(model: onnx.ModelProto) -> Iterator[str | bytes]:
+    """Protobuf gives text that it cannot decode as bytes."""
+    graph = model.graph
+    yield from (part.name for part in (*graph.input, *graph.output, *graph.initializer))
+    yield from (dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim)
+    for nodes in (graph.node, *(function.node for function in model.functions)):
+        yield from (name for node in nodes for name in (node.op_type, node.domain, node.name, *node.output))
 
 
 class TensorReader:
