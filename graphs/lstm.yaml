@@ -28,3 +28,7 @@ nodes:
   probabilities: {op: classifier, in: sequence, classes: 10}
 
 outputs: [probabilities, next_hidden, next_cell]
+
+tests:
+  chunk:    {dims: {batch: 2, steps: 12}}
+  one_step: {dims: {steps: 1}, inputs: {hidden: 0, cell: 0}}

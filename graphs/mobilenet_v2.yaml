@@ -74,3 +74,6 @@ nodes:
   classifier: {op: linear, features: 1000}
 
 outputs: {logits: classifier}
+
+tests:
+  noise: {seed: 1}

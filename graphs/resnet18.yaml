@@ -55,3 +55,6 @@ nodes:
   fc:       {op: linear, features: 1000}
 
 outputs: {logits: fc}
+
+tests:
+  pair: {dims: {batch: 2}}

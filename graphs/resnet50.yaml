@@ -70,3 +70,6 @@ nodes:
   fc:       {op: linear, features: 1000}
 
 outputs: {logits: fc}
+
+tests:
+  noise: {seed: 1}

@@ -49,3 +49,7 @@ nodes:
   deconv3: {op: reflected, channels: 3, kernel: 9}
 
 outputs: {result: deconv3}
+
+tests:
+  noise: {dims: {height: 32, width: 40}}
+  odd:   {dims: {height: 21, width: 26}}

@@ -29,3 +29,7 @@ nodes:
 
 outputs:
   result: {image: rgb, range: [0, 1]}
+
+tests:
+  noise:     {dims: {height: 19, width: 34}}
+  one_pixel: {dims: {height: 1, width: 1}}

@@ -23,3 +23,6 @@ nodes:
   layers: {op: encoder_layer, in: embeddings, width: 256, heads: 8, repeat: 4}
 
 outputs: {encoded: layers}
+
+tests:
+  pair: {dims: {batch: 2, length: 9}}

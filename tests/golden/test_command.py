@@ -190,4 +190,4 @@ def test_state_is_set_and_checked_like_any_port(tmp_path):
         tests: {known: {inputs: {step: [1, 2], total: 10}, expected: {next: [11, 12], half: [5.5, 6]}}}
         """
     )
-    assert "2 passed" in cli("test", tmp_path).output
+    assert "4 passed" in cli("test", tmp_path).output
