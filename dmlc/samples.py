@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dmlc.builder import Builder
-from dmlc.dims import Expr, Guard, evaluate, free_dims
+from dmlc.dims import Guard, evaluate, free_dims
 from dmlc.dml.program import Port
 from dmlc.errors import Error, did_you_mean, import_extra, located, warn
 from dmlc.files import explained, relative_to
@@ -23,6 +23,7 @@ from dmlc.graph import Graph, Value
 from dmlc.ops.evaluate import evaluate as evaluate_graph
 from dmlc.ops.pixels import complete, frames_type, to_tensor
 from dmlc.pixels import Pixels
+from dmlc.runtime.shapes import solve
 
 # Each sample is a file, a folder of ONNX test data, or arrays by name.
 _Source = str | os.PathLike[str] | Mapping[str, np.ndarray]
@@ -47,7 +48,7 @@ def read_sample(
         if (entry := entries.get(port.name)) and not isinstance(entry.content, dict):
             arrays[port.name] = read_values(entry, port, owner, given_dims)
 
-    sizes = {**graph.dims, **(dims or {}), **_dims_of(graph, arrays), **given_dims}
+    sizes = _dims_of(graph, arrays, dims or graph.dims, given_dims)
     seed = abs(read(fields["seed"], int)) if "seed" in fields else 0
     inputs = {}
     for port in ports:
@@ -160,7 +161,7 @@ def _whole_sample(model: Model, source: Path | Mapping[str, np.ndarray]) -> Samp
         source = {port.name: read_tensor(source, port, {}) for port in graph.inputs}
     if missing := [port.name for port in graph.inputs if port.name not in source]:
         raise Error(f"a calibration sample lacks the input {missing[0]!r}")
-    sizes = {**graph.dims, **_dims_of(graph, source)}
+    sizes = _dims_of(graph, source, graph.dims, {})
     shapes = {port: tuple(evaluate(size, sizes) for size in port.shape) for port in graph.inputs}
     return Sample(sizes, {port.name: _fitted(np.asarray(source[port.name]), port, shapes[port]) for port in shapes})
 
@@ -176,10 +177,11 @@ def _read_dims(model: Model, entry: Entry | None) -> dict[str, int]:
     return sizes
 
 
-def _dims_of(graph: Graph, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+def _dims_of(
+    graph: Graph, arrays: Mapping[str, np.ndarray], defaults: Mapping[str, int], known: Mapping[str, int]
+) -> dict[str, int]:
     ports = [port for port in graph.inputs if port.name in arrays and np.ndim(arrays[port.name]) == len(port.shape)]
-    pairs = [pair for port in ports for pair in zip(port.shape, np.shape(arrays[port.name]))]
-    return {str(size): given for size, given in pairs if isinstance(size, Expr) and str(size) in graph.dims and given}
+    return solve(defaults, known, [pair for port in ports for pair in zip(port.shape, np.shape(arrays[port.name]))])
 
 
 def _seeded(port: Port, shape: tuple[int, ...], seed: int, entry: Entry | None) -> np.ndarray:
