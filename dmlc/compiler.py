@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import IO, Any
 import numpy as np
 
 from dmlc import options as parse
-from dmlc.dims import Guard, recording_guards, strongest
-from dmlc.dml.program import Program, Variant
+from dmlc.dims import Guard, GuardLog, recording_guards, strongest
+from dmlc.dml.program import OTHER_DEVICES, Program, Variant
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.load import load_model
 from dmlc.frontend.model import Model, Request
@@ -29,6 +29,7 @@ from dmlc.pixels import Image, Pixels
 from dmlc.plan.variant import plan_variant
 from dmlc.samples import Calibration, read_calibration, with_valid_calibration
 from dmlc.tensor import DType
+from dmlc.tuning_records import Tuning, read_tunings, records_path
 
 PathLike = str | os.PathLike[str]
 ModelSource = PathLike | bytes | IO[bytes]
@@ -59,34 +60,45 @@ def compilation(
     seed: int | None = None,
     custom: Mapping[str, Any] | None = None,
     calibration: Calibration | None = None,
+    tuned: bool = True,
     **settings: Any,
 ) -> Compilation:
     """`dims` fixes free dimensions, and `defaults` changes their defaults.
 
     `custom` maps operator names to blocks or functions. `calibration` replaces the spec's section of that name.
-    `make_options` lists the other settings.
+    `tuned` uses what `dmlc bench --tune` saved beside the model. `make_options` lists the other settings.
     """
     options = make_options(**settings)
-    if not isinstance(model, str | os.PathLike | bytes):
-        model = model.read()
-    request = Request(
-        path=Path("model" if isinstance(model, bytes) else model),
-        content=model if isinstance(model, bytes) else None,
-        weights=Path(weights) if isinstance(weights, str | os.PathLike) else weights,
-        defines=dims or {},
-        defaults=defaults or {},
-        seed=seed,
-        custom=Registry(custom),
-    )
+    request = replace(make_request(model, weights, dims, custom), defaults=defaults or {}, seed=seed)
+    model = request.path if request.content is None else request.content
     with recording_guards() as log:
         loaded = load_model(request)
         loaded = replace(loaded, graph=convert_pixels(loaded.graph, options))
     if (options.precision or loaded.settings.get("precision")) == "fp16":
         loaded = replace(loaded, calibration=read_calibration(loaded, calibration))
-    result = compile_model(loaded, options, log.guards)
-    settings["calibration"] = calibration
+    tunings = read_tunings(request.path) if tuned and request.content is None else []
+    loaded = replace(loaded, sources=(*loaded.sources, *([records_path(request.path)] if tunings else [])))
+    result = compile_model(loaded, options, log.guards, tunings)
+    settings.update(calibration=calibration, tuned=tuned)
     again = partial(compile, model, weights=weights, dims=dims, defaults=defaults, seed=seed, custom=custom, **settings)
     return replace(result, program=replace(result.program, recompile=again))
+
+
+def make_request(
+    model: ModelSource,
+    weights: PathLike | Mapping[str, np.ndarray] | None,
+    dims: Mapping[str, int] | None,
+    custom: Mapping[str, Any] | None,
+) -> Request:
+    if not isinstance(model, str | os.PathLike | bytes):
+        model = model.read()
+    return Request(
+        path=Path("model" if isinstance(model, bytes) else model),
+        content=model if isinstance(model, bytes) else None,
+        weights=Path(weights) if isinstance(weights, str | os.PathLike) else weights,
+        defines=dims or {},
+        custom=Registry(custom),
+    )
 
 
 def make_options(
@@ -98,6 +110,8 @@ def make_options(
     feature_level: str | float | None = None,
     memory_budget: str | int | None = None,
     optimize: bool = True,
+    bets: Iterable[str] = (),
+    bands: int = 1,
     operators: Iterable[str] | None = None,
     images: str | Image | Mapping[str, str | Image] | None = None,
     pixels: str | Pixels | Mapping[str, str | Pixels] | None = None,
@@ -114,43 +128,64 @@ def make_options(
         feature_level=parse.parse_feature_level(feature_level) if feature_level else None,
         memory_budget=None if memory_budget is None else parse.parse_bytes(memory_budget),
         optimize=optimize,
+        bets=frozenset(parse.choice("bet", bet, parse.BETS) for bet in bets),
+        bands=max(1, bands),
         operators=None if operators is None else frozenset(operators),
         images=parse.parse_by_port(images, Image),
         pixels=parse.parse_by_port(pixels, Pixels),
     )
 
 
-def compile_model(model: Model, options: Options, guards: Iterable[Guard] = ()) -> Compilation:
+def compile_model(
+    model: Model, options: Options, guards: Iterable[Guard] = (), tunings: Sequence[Tuning] = ()
+) -> Compilation:
     """`guards` are those recorded while the model's graph was built."""
     unset = {name: value for name, value in model.settings.items() if getattr(options, name) in (None, {})}
     options = replace(options, **unset)
-    context = Context(model, options)
-    verified: set[Node] = set(model.graph.nodes)
-    variants: list[Variant] = []
-    histories = []
     with recording_guards() as log:
-        rewritten = run_passes(pipeline.REWRITES, [Stage("input", model.graph, [])], context, verified)
-        context = replace(context, model=with_valid_calibration(model, [*guards, *log.guards]))
-        for precision, label in _precisions(model.graph, options):
-            context = replace(context, precision=precision)
-            converted = run_passes(pipeline.PER_PRECISION + _tiling(options), rewritten, context, verified)
-            for vendor, layout in _layouts(options):
-                stages = run_passes(pipeline.PER_LAYOUT, converted, replace(context, layout=layout), verified)
-                if vendor and not stages[-1].graph.orders:
-                    continue  # The layout changes nothing here, so the variant for all vendors serves.
-                variant = plan_variant(stages[-1].graph, options, vendor, layout, label)
-                allowed = any(stage.graph.allow_half_precision for stage in converted)
-                variants.append(allowing_half_precision(variant) if allowed else variant)
-                histories.append(stages)
-    graph = model.graph
-    all_guards = strongest([*guards, *log.guards])
-    program = Program(model.name, graph.dims, all_guards, tuple(graph.inputs), tuple(graph.outputs), tuple(variants))
-    return Compilation(replace(program, state=model.state), model, options, histories)
+        log.guards.update(dict.fromkeys(guards))
+        precisions = _precisions(model.graph, options)
+        made = list(_variants(model, options, precisions, _layouts(options), log))
+        for tuning in tunings:
+            if tuned := tuning.applied_to(options):
+                timed = [pair for pair in precisions if pair[1] == tuning.precision]
+                vendor = None if tuning.target == options.vendor else tuning.target
+                extra = list(_variants(model, tuned, timed, [(vendor, tuning.layout)], log))
+                others = [x for x in made if (x[0].vendor, x[0].precision) != (vendor, tuning.precision)]
+                # The first variant that suits a device wins, and an fp32 one suits them all.
+                ranked = extra + others if vendor not in OTHER_DEVICES else others + extra
+                made = sorted(ranked, key=lambda pair: pair[0].precision != "fp16")
+    graph, variants = model.graph, tuple(variant for variant, _ in made)
+    ports = tuple(graph.inputs), tuple(graph.outputs)
+    program = Program(model.name, graph.dims, strongest(log.guards), *ports, variants, state=model.state)
+    return Compilation(program, model, options, [stages for _, stages in made])
+
+
+def _variants(
+    model: Model,
+    options: Options,
+    precisions: Sequence[tuple[str | None, str]],
+    layouts: Sequence[tuple[str | None, str]],
+    log: GuardLog,
+) -> Iterator[tuple[Variant, list[Stage]]]:
+    verified: set[Node] = set(model.graph.nodes)
+    rewritten = run_passes(pipeline.REWRITES, [Stage("input", model.graph, [])], Context(model, options), verified)
+    model = with_valid_calibration(model, list(log.guards))
+    for precision, label in precisions:
+        context = Context(model, options, precision)
+        converted = run_passes(pipeline.PER_PRECISION + _tiling(options), rewritten, context, verified)
+        for vendor, layout in layouts:
+            stages = run_passes(pipeline.PER_LAYOUT, converted, replace(context, layout=layout), verified)
+            if vendor and len(layouts) > 1 and not stages[-1].graph.orders:
+                continue  # The layout changes nothing here, so the variant for all vendors serves.
+            variant = plan_variant(stages[-1].graph, options, vendor, layout, label)
+            allowed = any(stage.graph.allow_half_precision for stage in converted)
+            yield allowing_half_precision(variant) if allowed else variant, stages
 
 
 def _tiling(options: Options) -> list[Pass]:
     """Tiling measures the plans that it tries, so it lives with the planner, above the other passes."""
-    if options.memory_budget is None:
+    if options.memory_budget is None and options.bands == 1:
         return []
     from dmlc.plan.tiling import fit_memory_budget
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from dmlc.compiler import ModelSource, PathLike, compilation
-from dmlc.dml.program import Program
+from dmlc.dml.program import OTHER_DEVICES, Program
 from dmlc.emit import TARGETS
 from dmlc.errors import Error
 from dmlc.files import refuse_overwrite, write_files
@@ -43,6 +44,7 @@ def generate(
     else:
         compiled = compilation(model, **getattr(emitter, "compile_settings", dict)(settings))
         program, sources = compiled.program, list(compiled.model.sources)
+    program = replace(program, variants=tuple(v for v in program.variants if v.vendor not in OTHER_DEVICES))
     files = emitter.emit(program, name=name, **({"embed_weights": True} if embed_weights else {}))
 
     if tests and isinstance(model, str | os.PathLike):

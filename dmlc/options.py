@@ -13,6 +13,7 @@ from dmlc.pixels import Image, Pixels
 VENDOR_IDS = {"nvidia": 0x10DE, "amd": 0x1002, "intel": 0x8086, "qualcomm": 0x4D4F4351}
 FEATURE_LEVELS = ("2.1", "3.0", "3.1", "4.0", "4.1", "5.0", "5.1", "5.2", "6.0", "6.1", "6.2", "6.3", "6.4")
 DEFAULT_FEATURE_LEVEL = "5.0"
+BETS = ("thin_outputs", "thin_inputs")
 # In `Options.images` and `Options.pixels`, stands for each input and output that is an image.
 EVERY_IMAGE = "*"
 
@@ -33,6 +34,9 @@ class Options:
     feature_level: str | None = None
     memory_budget: int | None = None
     optimize: bool = True
+    # Bets on the hardware, which tuning places: which of BETS to take, and how many bands to run at least.
+    bets: frozenset[str] = frozenset()
+    bands: int = 1
     # The DirectML operators that the consumer can express; None for all of them.
     operators: frozenset[str] | None = None
     # By port: marks that replace the model's own, and the frames that the graph takes or gives.

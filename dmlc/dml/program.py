@@ -20,6 +20,7 @@ Role = Literal["input", "output", "weight", "shared", "intermediate"]
 
 # The desc type of a call to a Python function. Such an operator is alone in its partition.
 HOST = "HOST"
+OTHER_DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class Binding(NamedTuple):
 class Variant:
     """The graph as lowered for one kind of adapter."""
 
-    # The vendor that it is meant for; None for all.
+    # The vendor that it is meant for, or the one of OTHER_DEVICES that it was tuned on; None for all.
     vendor: str | None
     layout: str
     precision: str
@@ -199,6 +200,7 @@ class Capabilities:
     feature_level: str = "6.4"
     # Overrides the vendor's layout, where the Program has a variant for it.
     layout: str | None = None
+    device: str = "directml"
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +233,9 @@ class Program:
                 f"{self.name} needs DirectML feature level {self.feature_level}, "
                 f"and the device has {device.feature_level}"
             )
-        preferred = [variant for variant in usable if variant.layout == device.layout]
+        tuned = [variant for variant in usable if variant.vendor == device.device]
+        usable = [variant for variant in usable if variant.vendor not in OTHER_DEVICES]
+        preferred = tuned or [variant for variant in usable if variant.layout == device.layout]
         return (preferred or [v for v in usable if v.vendor in (None, device.vendor)] or usable)[0]
 
     def save(self, target: str | os.PathLike[str] | IO[bytes]) -> None:

@@ -24,6 +24,7 @@ from dmlc.passes.simplify import simplify
 from dmlc.passes.split_partitions import split_partitions
 from dmlc.passes.subpixel import subpixel
 from dmlc.passes.verify import verify
+from dmlc.passes.widen_thin import widen_thin
 
 
 class Pass(NamedTuple):
@@ -56,6 +57,7 @@ REWRITES = [
     Pass(recognize_attention),  # once scale and mask are inside the first product
     Pass(subpixel),
     Pass(merge_siblings),
+    Pass(widen_thin),
 ]
 PER_PRECISION = [
     Pass(convert_precision, required=True),

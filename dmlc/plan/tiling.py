@@ -28,7 +28,8 @@ MAX_BANDS = 256
 
 def fit_memory_budget(graph: Graph, context: Context) -> Graph:
     budget = context.options.memory_budget
-    assert budget is not None
+    if budget is None:
+        return _tiled_for_speed(graph, context)
 
     def arena_bytes(candidate: Graph) -> int:
         with recording_guards():  # A trial's assumptions are not the Program's.
@@ -36,7 +37,9 @@ def fit_memory_budget(graph: Graph, context: Context) -> Graph:
 
     untiled = needed = least = arena_bytes(graph)
     stretches = list(_heavy_stretches(graph, budget)) if needed > budget else []
-    trials = _band_counts(untiled // max(budget, 1), min(map(_most_bands, stretches), default=1))
+    trials = _band_counts(
+        max(untiled // max(budget, 1), context.options.bands), min(map(_most_bands, stretches), default=1)
+    )
     bands = 1
     while needed > budget:
         # The bands' results are all alive at the join, however many there are.
@@ -55,6 +58,17 @@ def fit_memory_budget(graph: Graph, context: Context) -> Graph:
     for stretch in stretches:
         context.did(stretch[0].node, f"from here to {stretch[-1].node.name} runs in {bands} bands of rows")
     context.did(None, f"intermediate memory falls from {_mib(untiled)} to {_mib(needed)}")
+    return _tiled(graph, stretches, bands)
+
+
+def _tiled_for_speed(graph: Graph, context: Context) -> Graph:
+    """In as many bands as tuning chose, so that each stays in cache."""
+    peak = max(_memory_profile(graph)[0], default=0)
+    stretches = list(_heavy_stretches(graph, peak // context.options.bands))
+    bands = min([context.options.bands, *(_most_bands(stretch) for stretch in stretches)])
+    if not stretches or bands == 1:
+        return graph
+    context.did(None, f"runs in {bands} bands of rows, as tuned")
     return _tiled(graph, stretches, bands)
 
 

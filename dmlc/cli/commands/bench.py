@@ -17,10 +17,11 @@ from dmlc.cli.shared import compile_options, device_options, model_argument
 @model_argument
 @click.option("--seconds", type=click.FloatRange(0.01, 600), default=1.0, help="How long to take each time for.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option("--tune", is_flag=True, help="Time the equivalent forms first, and save the best beside the model.")
 @device_options
 @compile_options
 def command(
-    model: Path, seconds: float, as_json: bool, open_device: Callable[[], Any], settings: dict[str, Any]
+    model: Path, seconds: float, as_json: bool, tune: bool, open_device: Callable[[], Any], settings: dict[str, Any]
 ) -> None:
     """Time a model on seeded inputs, at its default sizes or those that -D gives.
 
@@ -36,11 +37,17 @@ def command(
     from dmlc.runtime.session import Session
     from dmlc.samples import read_sample
 
+    device = open_device()
+    if tune:
+        from dmlc.tuner import tune_model
+
+        saved = tune_model(model, device, settings, seconds, lambda line: click.echo(line, err=True))
+        click.echo(f"saved in {saved}", err=True)
     start = perf_counter()
     compiled = compilation(model, **settings)
     compile_seconds = perf_counter() - start
     sample = read_sample(compiled.model, {})
-    with Session(compiled.program, open_device()) as session:
+    with Session(compiled.program, device) as session:
         inputs = {name: sample.inputs[name] for name in session.inputs}
         start = perf_counter()
         session.run(inputs)
@@ -50,7 +57,7 @@ def command(
             "host to host": timing.measure(timing.host_to_host(session, inputs), seconds),
             "pipelined": timing.measure(timing.pipelined(session, inputs), seconds),
         }
-        device, variant = session.device, session.program.select(session.device.capabilities)
+        variant = session.program.select(device.capabilities)
 
     about = {"device": device.name, "description": device.description, "precision": variant.precision}
     if as_json:

@@ -20,7 +20,7 @@ class CpuDevice(Device):
 
     name = "cpu"
     description = f"NumPy {np.__version__} on {platform.machine()}"
-    capabilities = Capabilities(layout="nhwc")
+    capabilities = Capabilities(layout="nhwc", device=name)
     in_host_memory = True
 
     def __init__(self, accumulate: str = "fp32") -> None:

@@ -48,7 +48,7 @@ class CudaDevice(Device):
     """
 
     name = "cuda"
-    capabilities = Capabilities(vendor="nvidia")
+    capabilities = Capabilities(vendor="nvidia", device="cuda")
 
     def __init__(self, torch_device: str = "cuda", fuse: bool | None = None) -> None:
         self.torch_device = torch.device(torch_device)
