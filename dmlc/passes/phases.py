@@ -102,7 +102,12 @@ def _phase_weights(b: Rewriter, node: Node, op: Convolution, match: Match, phase
     data = data.transpose(*((*phase_axes, 0) if phases_first else (0, *phase_axes)), 1, *tap_axes)
     stored = data.reshape(-1, *data.shape[spatial + 1 :]).astype(np.promote_types(weights.data.dtype, np.float32))
     repeat, phases = np.tile if phases_first else np.repeat, prod(len(axis.taps) for axis in match.axes)
-    repeated = [b.constant(repeat(np.ravel(x.data), phases), x.dtype, x.name) for x in bias if x.data is not None]
+    per_channel = (1, -1) + (1,) * spatial
+    repeated = [
+        b.constant(repeat(x.data.ravel(), phases).reshape(per_channel), x.dtype, x.name)
+        for x in bias
+        if x.data is not None
+    ]
     return [b.constant(stored, weights.dtype, weights.name), *repeated]
 
 

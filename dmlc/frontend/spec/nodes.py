@@ -107,6 +107,8 @@ class Expander:
                     error.origin = replace(error.origin, caller=body.caller)
                 self.errors.append(error)
                 body.values[name] = None
+            if body.values[name] is None and isinstance(entry.content, dict) and "out" in entry.content:
+                body.values.update({str(item.content): None for item in entry.content["out"].items()})
             body.previous = [name]
         results = {name: body.lookup(source, origin)[0] for name, source, origin in _outputs(body, nodes, outputs)}
         for name, entry in body.declared.items():
