@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dmlc.runtime.frames import Frame as Frame
     from dmlc.runtime.session import Session as Session
     from dmlc.runtime.tensors import DeviceTensor as DeviceTensor
+    from dmlc.train.trainer import Trainer as Trainer
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ _HOMES = {
     "Pixels": "dmlc.pixels",
     "Program": "dmlc.dml.program",
     "Session": "dmlc.runtime.session",
+    "Trainer": "dmlc.train.trainer",
     "compile": "dmlc.compiler",
     "generate": "dmlc.generator",
     "load": "dmlc.dml.saved",

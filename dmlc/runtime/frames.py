@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,12 @@ class Frame:
             strided = data if isinstance(data, np.ndarray) else None
         else:
             strided = None
-        pixels = Pixels(format.lower(), width, height, pitch, bounds=bounds and tuple(bounds), matrix=matrix)
+        try:
+            # A detector's boxes come as NumPy's integers.
+            box = None if bounds is None else tuple(map(index, bounds))
+            pixels = Pixels(format.lower(), index(width), index(height), pitch and index(pitch), 1, box, matrix)
+        except TypeError:
+            raise Error("a frame's width, height, pitch and bounds are whole numbers") from None
         self.batched, self.count = count is not None, 1 if count is None else count
         # On the host, [N, H, W, C] whatever the pitch, or for NV12 [N, rows, W].
         self.data: np.ndarray | DeviceTensor

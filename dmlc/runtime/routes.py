@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -120,9 +121,9 @@ class Router:
 
     def _with_defaults(self, dims: Mapping[str, int]) -> dict[str, int]:
         for name, value in dims.items():
-            if name not in self.program.dims or not isinstance(value, int) or value < 1:
+            if name not in self.program.dims or not isinstance(value, Integral) or value < 1:
                 raise Error(f"{name}={value!r} is not a size of one of the free dimensions {list(self.program.dims)}")
-        return {**self.program.dims, **dims}
+        return {name: int(dims.get(name, default)) for name, default in self.program.dims.items()}
 
     def _dims(self, given: Given, known: Mapping[str, int]) -> dict[str, int]:
         optional = {pair.input for pair in self.program.state}
@@ -130,7 +131,8 @@ class Router:
             raise Error("; ".join(f"the input {x.name!r}, {x.numpy}{list(x.shape)}, is missing" for x in missing))
         equations = {port: _equations(port, given[port.name]) for port in self.program.inputs if port.name in given}
         exact, loose = ([x for pair in equations.values() for x in pair[kind]] for kind in (0, 1))
-        dims = solve(self._with_defaults(known), known, exact, loose)
+        defaults = self._with_defaults(known)
+        dims = solve(defaults, {name: defaults[name] for name in known}, exact, loose)
         for port, (needed, _) in equations.items():
             if any(evaluate(size, dims) != value for size, value in needed):
                 raise _misfit(port, given[port.name], dims)

@@ -132,7 +132,7 @@ def read(device: Device, sources: list[tuple[Memory, int]]) -> Callable[[], list
 def packed_layout(shape: Any, dtype: Any) -> Layout:
     """`dtype` is a name, or NumPy's or PyTorch's own."""
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
-    if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
+    if not np.iterable(shape) or not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
         raise Error(f"{shape!r} is not a shape")
     return Layout(Port("tensor", DType.parse(name), tuple(map(int, shape)), boolean=name == "bool"))
 

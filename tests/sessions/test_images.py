@@ -151,7 +151,7 @@ def test_another_size_is_cropped_in_the_centre_and_scaled(device):
         program = copier("image: rgb", shape=f"1, 3, {size}, {size}")
         assert_allclose(tensor_of(RGB, program, device), resized(RGB[:, 2:8], size), atol=1e-3)
     assert_allclose(tensor_of(Frame(RGB, bounds=(1, 2, 5, 3)), program, device), resized(RGB[2:5, 1:6], 9), atol=1e-3)
-    assert_array_equal(tensor_of(Frame(RGB, bounds=(1, 2, 5, 3)), device=device), planes(RGB[2:5, 1:6]))
+    assert_array_equal(tensor_of(Frame(RGB, bounds=np.array([1, 2, 5, 3])), device=device), planes(RGB[2:5, 1:6]))
     means = planes(RGB[:, 2:8]).reshape(1, 3, 2, 3, 2, 3).mean((3, 5))
     assert_allclose(tensor_of(RGB, copier("image: rgb", shape="1, 3, 2, 2"), device), means, atol=1e-4)
 

@@ -123,6 +123,21 @@ def test_a_video_keeps_its_colours_times_and_sound(suffix):
     assert_allclose(pixels.mean((1, 2)), colours, atol=9)
 
 
+def test_a_phones_video_is_turned_upright_and_may_have_an_odd_size(folder):
+    top_is_white = np.zeros((16, 32, 3), np.uint8)
+    top_is_white[:8] = 255
+    with av.open("phone.mp4", "w") as container:
+        stream = container.add_stream("libx264", 24, width=32, height=16)
+        stream.set_display_rotation(90)  # Anticlockwise.
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(top_is_white, "rgb24")) + stream.encode())
+    (folder / "copy.yaml").write_bytes(DOUBLE.replace(b"upsample, factor: 2", b"identity"))
+    run("copy.yaml", "-i", "phone.mp4", "-o", "upright")
+    assert_allclose(Image.open("upright/000000.png"), np.rot90(top_is_white), atol=8)
+    run("copy.yaml", "-i", "frames", "-o", "odd.mp4")
+    with av.open("odd.mp4") as container:
+        assert [(frame.width, frame.height) for frame in container.decode()] == [(7, 5)] * 3
+
+
 def test_frames_to_a_video_and_back(folder):
     run("double.yaml", "-i", "frames", "-o", "clip.mp4", "--fps", "12.5")
     with av.open("clip.mp4") as container:
