@@ -43,6 +43,14 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             stack.enter_context(replacing(path)).write_bytes(data)
 
 
+def expect_writable(path: Path) -> None:
+    """For long work, which should not end in a refusal."""
+    with explained("write", path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise Error(f"cannot write {path}: {'it is a folder' if path.is_dir() else f'{folder} takes no files'}")
+
+
 def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     def identity(path: Path) -> tuple[int, int]:
         status = path.stat()

@@ -30,6 +30,8 @@ nodes:
 outputs:
   result: {image: rgb, range: [0, 1]}
 
+train: {loss: l1, lr: 0.001, schedule: cosine, warmup: 200, steps: 20000, batch_size: 32, validation: 0.01}
+
 tests:
   noise:     {dims: {height: 19, width: 34}}
   one_pixel: {dims: {height: 1, width: 1}}

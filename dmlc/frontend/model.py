@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dmlc.dims import Size, symbol
-from dmlc.dml.program import State
+from dmlc.dml.program import Port, State
 from dmlc.errors import Error, did_you_mean
 from dmlc.frontend.custom import Registry
-from dmlc.graph import Graph
+from dmlc.graph import Graph, Value
 
 if TYPE_CHECKING:
     from dmlc.frontend.spec.document import Entry
@@ -32,8 +32,15 @@ class Request:
     defaults: Mapping[str, int] = field(default_factory=dict)
     # Seeds the weights if there is no file of them, which is otherwise an error.
     seed: int | None = None
+    # Seeds them even if the spec's file exists.
+    ignore_stored_weights: bool = False
+    # Replaces the first size of every input, to make a batch of a model that states its own.
+    leading_size: Size | None = None
     # Operators from the caller. They come before built-in ones of the same name.
     custom: Registry = field(default_factory=Registry)
+
+    def batched(self, port: Port) -> Port:
+        return port if self.leading_size is None else replace(port, shape=(self.leading_size, *port.shape[1:]))
 
     def sizes(self, declared: Mapping[str, int]) -> tuple[dict[str, Size], dict[str, int]]:
         """The size that each of the model's dimensions stands for, and the defaults of those left free."""
@@ -65,5 +72,7 @@ class Model:
     # A spec's top-level entries, for the tools that have a section in it.
     sections: Mapping[str, Entry] = field(default_factory=dict)
     state: tuple[State, ...] = ()
+    # Every weight that the model names.
+    parameters: Mapping[str, Value] = field(default_factory=dict)
     # Typical inputs, on which the fp16 analysis measures ranges.
     calibration: tuple[Sample, ...] = ()

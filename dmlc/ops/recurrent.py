@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from dmlc.builder import Builder
@@ -42,6 +42,9 @@ class _OnArrays:
     def activate(self, activation: Op, x: Array) -> Array:
         return activation.compute(self.xp, x)
 
+    def carry(self, state: Array, steps_left: int) -> Array:
+        return state
+
     def zeros(self, *shape: Size) -> Array:
         return self.xp.zeros(shape, dtype=self.like.dtype, device=self.like.device)
 
@@ -52,8 +55,8 @@ class _OnArrays:
 class _OnTerms:
     """The same methods, adding nodes to a graph."""
 
-    def __init__(self, b: Builder, dtype: DType) -> None:
-        self.b, self.f, self.dtype = b, Terms(b), dtype
+    def __init__(self, b: Builder, dtype: DType, carry: Callable[[Term, int], Term]) -> None:
+        self.b, self.f, self.dtype, self.carry = b, Terms(b), dtype, carry
 
     def shape(self, x: Term) -> Shape:
         return x.value.shape
@@ -134,10 +137,13 @@ class Recurrent(Op):
         return self._run(_OnArrays(xp, inputs[0]), inputs)
 
     def decompose(self, b: Builder, node: Node) -> Sequence[Value | None]:
-        """Unrolls the steps, which fixes their number."""
+        return self.unroll(b, node, lambda state, steps_left: state)
+
+    def unroll(self, b: Builder, node: Node, carry: Callable[[Term, int], Term]) -> Sequence[Value | None]:
+        """Fixes the number of steps. Between two of them, each state passes through `carry(state, steps_left)`."""
         if (steps := int(node.output.shape[0])) > MAX_UNROLLED_STEPS:
             raise Unsupported(f"{node.name}: {steps} steps are too many to unroll; the limit is {MAX_UNROLLED_STEPS}")
-        on = _OnTerms(b, node.output.dtype)
+        on = _OnTerms(b, node.output.dtype, carry)
         return list(map(unwrap, self._run(on, [x and on.f(x) for x in node.inputs])))
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Size:
@@ -172,7 +178,8 @@ class Recurrent(Op):
         zeros = on.zeros(on.shape(projected[0])[0], on.shape(own["recurrence"])[1])
         state = [own.get(name, zeros) for name in ("hidden state", "cell state")[: self.state_count]]
         outputs = [zeros] * steps
-        for time in range(steps)[:: -1 if index or self.direction == "backward" else 1]:
+        for done, time in enumerate(range(steps)[:: -1 if index or self.direction == "backward" else 1]):
+            state = [on.carry(part, steps - done) for part in state] if done else state
             new = step(projected[time], *state)
             if lengths is None:
                 outputs[time], state = new[0], new

@@ -228,22 +228,29 @@ class ResampleGrad(Sampling):
 
     name = "resample_grad"
     dml = ("RESAMPLE_GRAD", "RESAMPLE_GRAD1")
-    numpy_only = True
 
     def compute(self, xp: Namespace, grad: Array) -> Array:
         for axis, size in enumerate(map(int, self.output_shape)):
             at = self.coordinates(axis, size, grad.shape[axis])
+            before, after = tuple(grad.shape[:axis]), tuple(grad.shape[axis + 1 :])
             if np.array_equal(at, np.arange(size)):
                 continue
-            lines = np.moveaxis(grad, axis, 0)
-            share = (at % 1).astype(grad.dtype).reshape(-1, *(1,) * (grad.ndim - 1))
-            total = np.zeros((size, *lines.shape[1:]), grad.dtype)
-            # The indices never decrease, so those that are equal form runs.
-            for indices, weight in [(np.floor(at), 1 - share), (np.ceil(at), share)][: 1 + bool(share.any())]:
-                targets, starts = np.unique(indices.astype(np.int64), return_index=True)
-                total[targets] += np.add.reduceat(lines * weight, starts)
-            grad = np.moveaxis(total, 0, axis)
+            if not np.array_equal(at, np.arange(size).repeat(len(at) // size)):
+                readers, shares = _readers(at, size)
+                shares = xp.asarray(shares.reshape(-1, *(1,) * len(after)), dtype=grad.dtype, device=grad.device)
+                grad = xp.take(grad, xp.asarray(readers, device=grad.device), axis=axis) * shares
+            grad = xp.sum(xp.reshape(grad, (*before, size, -1, *after)), axis=axis + 1)
         return grad
+
+
+def _readers(at: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `size` elements in turn, equally many samples among which are all that read it, and their shares."""
+    elements = np.arange(size)[:, None]
+    # The coordinates never decrease, so an element's readers are neighbours.
+    first, end = np.searchsorted(at, elements - 1, "right"), np.searchsorted(at, elements + 1, "left")
+    most = (end - first).max()
+    readers = np.minimum(first, len(at) - most) + np.arange(most)
+    return readers.ravel(), np.maximum(1 - np.abs(at[readers] - elements), 0).ravel()
 
 
 def _rounding_shift(mode: Interpolation) -> float:

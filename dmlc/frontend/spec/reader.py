@@ -76,7 +76,7 @@ def read_spec(request: Request) -> Model:
     scope = Scope(sizes)
     if "requires" in top:
         check_requirements(top["requires"], scope)
-    ports = [read_input(name, entry, scope) for name, entry in section("inputs").items()]
+    ports = [request.batched(read_input(name, entry, scope)) for name, entry in section("inputs").items()]
     inputs = {port: Value(port.name, TensorType(port.dtype, port.shape)) for port in ports}
     weights, weight_files = _weights(request, top.get("weights"))
 
@@ -93,7 +93,8 @@ def read_spec(request: Request) -> Model:
     if weights:
         weights.warn_of_unused()
     name = top["name"].text() if "name" in top else request.path.stem
-    return Model(name, b.finish(free, inputs, outputs), (request.path, *weight_files), _settings(top), top, state)
+    graph = b.finish(free, inputs, outputs)
+    return Model(name, graph, (request.path, *weight_files), _settings(top), top, state, b.parameters)
 
 
 def _default_size(name: str, entry: Entry) -> int:
@@ -109,6 +110,8 @@ def _weights(request: Request, entry: Entry | None) -> tuple[StoredWeights | See
         return StoredWeights(request.weights, "the given weights"), []
     if request.weights:
         return open_weights(request.weights), [request.weights]
+    if request.ignore_stored_weights:
+        entry = None
     if entry and isinstance(entry.content, dict):
         return SeededWeights(abs(read(entry.mapping(["seed"], ["seed"])["seed"], int))), []
     if entry:

@@ -74,12 +74,25 @@ def _convolution(op: Any, x: torch.Tensor, weights: torch.Tensor, bias: torch.Te
     if op.direction == "forward":
         if start != end:
             x, start = functional.pad(x, _innermost_first(start, end)), none
-        y = torch.convolution(x, weights, None, op.strides, start, op.dilations, False, none, op.group_count)
+        y = _as_filter_gradient(op, x, weights, start)
+        if y is None:
+            y = torch.convolution(x, weights, None, op.strides, start, op.dilations, False, none, op.group_count)
     else:
         y = torch.convolution(x, weights, None, op.strides, none, op.dilations, True, none, op.group_count)
         grown = [extra - amount for extra, amount in zip(hints(op.output_padding), end)]
         y = functional.pad(y, _innermost_first([-amount for amount in start], grown))
     return y if bias is None else y.add_(bias)
+
+
+def _as_filter_gradient(op: Any, x: torch.Tensor, weights: torch.Tensor, padding: Sequence[int]) -> torch.Tensor | None:
+    """Training's filter gradients have huge windows and few outputs, and cuDNN has kernels of its own for them."""
+    spans = zip(x.shape[2:], padding, weights.shape[2:], op.dilations)
+    sizes = [size + 2 * extra - (window - 1) * step for size, extra, window, step in spans]
+    if op.group_count > 1 or max(op.strides) > 1 or any(n >= window for n, window in zip(sizes, weights.shape[2:])):
+        return None
+    operands = weights.swapaxes(0, 1), x.swapaxes(0, 1), weights.new_empty(len(weights), len(x), *sizes)
+    geometry = op.dilations, padding, op.strides, False, (0,) * len(sizes), 1
+    return torch.ops.aten.convolution_backward(*operands, None, *geometry, (False, True, False))[1].swapaxes(0, 1)
 
 
 def _innermost_first(start: Sequence[int], end: Sequence[int]) -> list[int]:

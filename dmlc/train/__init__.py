@@ -1,0 +1,1 @@
+"""Training: the backward pass and the optimiser, derived from a model and compiled like any other graph."""
