@@ -52,6 +52,11 @@ class OperatorCheck:
 
     def run(self, device: Device) -> Outcome | None:
         """None if this version of the operator cannot express the case."""
+        prepared = self.prepare()
+        # Rounding to a grid may go either way.
+        return _against_cpu(self, *prepared, device, int("quantize" in self.case.op)) if prepared else None
+
+    def prepare(self) -> tuple[Program, Arrays] | None:
         floats = np.dtype(np.float16 if self.precision == "fp16" else np.float32)
         arrays = [x.astype(floats) if x is not None and x.dtype.kind == "f" else x for x in self.case.inputs]
         inputs = {f"x{index}": array for index, array in enumerate(arrays) if array is not None}
@@ -73,9 +78,7 @@ class OperatorCheck:
             return None
         if not any(operator.desc.type == self.operator for operator in program.variants[0].operators):
             return None
-        # Rounding to a grid may go either way.
-        steps = int("quantize" in self.case.op)
-        return _against_cpu(self, program, inputs, device, steps)
+        return program, inputs
 
 
 @dataclass(frozen=True)
