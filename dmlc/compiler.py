@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -51,6 +53,19 @@ def compile(model: ModelSource, **settings: Any) -> Program:
     return compilation(model, **settings).program
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Each full collection walks every node so far, which makes a large graph's compile time superlinear."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compilation(
     model: ModelSource,
     *,
