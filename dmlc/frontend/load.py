@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dmlc.errors import import_extra
 from dmlc.frontend.model import Model, Request
 
 
@@ -15,7 +14,6 @@ def is_onnx(request: Request) -> bool:
 
 def load_model(request: Request) -> Model:
     if is_onnx(request):
-        import_extra("onnx", "onnx")
         from dmlc.frontend.onnx.reader import read_onnx
 
         return read_onnx(request)

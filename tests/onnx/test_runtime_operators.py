@@ -84,7 +84,8 @@ def test_quantised_models(form, per_channel, tmp_path):
     nodes = """a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1) b = LeakyRelu(a) c = Conv<group = 4>(b, w2) d = Sigmoid(c)
                e = Mul(b, d) f = Add(e, a) g = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(f)
                h = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(f) i = Concat<axis = 1>(g, h)
-               j = GlobalAveragePool(i) k = Flatten(j) l = Gemm<transB = 1>(k, w3, b1) m = MatMul(l, w4) y = Softmax(m)"""
+               j = GlobalAveragePool(i) k = Flatten(j) l = Gemm<transB = 1>(k, w3, b1)
+               m = MatMul(l, w4) y = Softmax(m)"""
     shapes = {"w1": (4, 3, 3, 3), "b1": (4,), "w2": (4, 1, 1, 1), "w3": (4, 8), "w4": (4, 6)}
     weights = {name: random(*shape) / 3 for name, shape in shapes.items()}
     path, graph = (

@@ -9,7 +9,7 @@ import click
 
 from dmlc.cli.shared import PATH, model_argument, model_options
 from dmlc.dims import recording_guards
-from dmlc.errors import Error, import_extra, warn
+from dmlc.errors import Error, warn
 from dmlc.files import refuse_overwrite, replacing
 from dmlc.frontend.model import Request
 from dmlc.frontend.spec.writer import write_spec
@@ -26,7 +26,6 @@ def command(model: Path, output: Path, weights: Path | None, dims: dict[str, Any
     Example:
       dmlc import model.onnx -o model.yaml
     """
-    import_extra("onnx", "onnx")
     from safetensors.numpy import save_file
 
     from dmlc.frontend.onnx.reader import read_onnx_steps

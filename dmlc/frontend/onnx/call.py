@@ -15,11 +15,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
-from onnx import NodeProto
 
 from dmlc.dml.schema import snake_case
 from dmlc.errors import Error, Unsupported
 from dmlc.frontend.onnx.known import KnowingBuilder
+from dmlc.frontend.onnx.protos import CLASSES, Message
 from dmlc.graph import Value
 from dmlc.tensor import DType
 
@@ -48,7 +48,7 @@ class Call:
     """One node, while it is converted."""
 
     b: KnowingBuilder
-    node: NodeProto
+    node: Message
     opset: int
     scope: Scope
 
@@ -57,7 +57,7 @@ class Call:
 
     def as_operator(self, name: str, opset: int) -> Call:
         """For a converter that hands part of its work to that of one of ONNX's own operators."""
-        return replace(self, node=NodeProto(op_type=name, output=self.node.output), opset=opset)
+        return replace(self, node=CLASSES["Node"](op_type=name, output=self.node.output), opset=opset)
 
     def wants(self, output: int) -> bool:
         """Whether anything reads that output."""

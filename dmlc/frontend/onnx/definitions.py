@@ -1,73 +1,62 @@
-"""What ONNX's own operator definitions say."""
+"""The function bodies with which ONNX defines some operators in terms of others."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto
-from onnx.defs import OpSchema
-
 from dmlc.dims import Expr
-from dmlc.errors import Unsupported
+from dmlc.errors import Unsupported, import_extra
 from dmlc.frontend.onnx.call import Item
+from dmlc.frontend.onnx.protos import BOOL, CLASSES, Message
 from dmlc.frontend.onnx.storage import element_type_of
 from dmlc.graph import Value
-from dmlc.tensor import DType
 
 
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+def domain_of(entry: Message) -> str:
+    return "" if entry.domain == "ai.onnx" else entry.domain
 
 
-@cache
-def schema_of(operator: str, opset: int, domain: str) -> OpSchema | None:
-    return onnx.defs.get_schema(operator, opset, domain) if onnx.defs.has(operator, opset, domain) else None
+def opsets_of(imports: Iterable[Message]) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in imports}
 
 
-def boolean_outputs(
-    schema: OpSchema | None, inputs: Sequence[Item], outputs: Sequence[Item], booleans: Collection[Value]
-) -> Iterator[Value]:
-    """Those that can only be bool, and those that share their type with a boolean input."""
-    for index, value in enumerate(outputs):
-        if schema and isinstance(value, Value) and value.dtype is DType.UINT8:
-            output = schema.outputs[min(index, len(schema.outputs) - 1)]
-            alike = [x for slot, x in zip(schema.inputs, inputs) if slot.type_str == output.type_str]
-            inherits = output.is_homogeneous and any(isinstance(x, Value) and x in booleans for x in alike)
-            if inherits or output.types == {"tensor(bool)"}:
-                yield value
+def schema_of(node: Message, opset: int) -> Any:
+    """None for an operator that ONNX does not define."""
+    definitions, key = import_extra("onnx", "onnx").defs, (node.op_type, opset, domain_of(node))
+    return definitions.get_schema(*key) if definitions.has(*key) else None
 
 
-def has_function_body(schema: OpSchema | None) -> bool:
-    return bool(schema and (schema.has_function or schema.has_context_dependent_function))  # type: ignore[attr-defined]
+def require_function_body(node: Message, opset: int) -> None:
+    schema = schema_of(node, opset)
+    if not schema or not (schema.has_function or schema.has_context_dependent_function):
+        reason = "DirectML has no such operator" if schema else "this operator is unknown"
+        raise Unsupported(reason, hint="supply it as a custom operator")
 
 
 def function_body(
-    schema: Any,
-    node: NodeProto,
-    opset: int,
-    attributes: Mapping[str, AttributeProto],
-    inputs: Sequence[Item],
-    booleans: Collection[Value],
-) -> FunctionProto:
-    """The operator as ONNX itself defines it in terms of others."""
+    node: Message, opset: int, attributes: Mapping[str, Message], inputs: Sequence[Item], booleans: Collection[Value]
+) -> Message:
+    require_function_body(node, opset)
+    schema = schema_of(node, opset)
     if schema.has_context_dependent_function:
-        bound = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
-        for attribute, name in zip(bound.attribute, attributes):
-            attribute.name = name
+        bound = CLASSES["Node"](op_type=node.op_type, input=node.input, output=node.output)
+        for name, attribute in attributes.items():
+            bound.attribute.append(attribute)
+            bound.attribute[-1].name = name
         body = schema.get_context_dependent_function_with_opset_version(
             _nearest(schema.context_dependent_function_opset_versions, opset),
             bound.SerializeToString(),
-            [_type_proto(x, booleans).SerializeToString() for x in inputs],
+            [_type_of(x, booleans).SerializeToString() for x in inputs],
         )
     else:
         body = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, opset))
-    function = FunctionProto.FromString(body)
+    function = CLASSES["Function"].FromString(body)
     if not function.node:
         raise Unsupported("ONNX gives no definition of it for these inputs and attributes")
-    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    for attribute in schema.attributes.values():
+        if attribute.default_value.name:
+            function.attribute_proto.add().ParseFromString(attribute.default_value.SerializeToString())
     return function
 
 
@@ -75,8 +64,9 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_proto(x: Item, booleans: Collection[Value]) -> onnx.TypeProto:
+def _type_of(x: Item, booleans: Collection[Value]) -> Message:
     if not isinstance(x, Value):
-        return onnx.TypeProto()
-    element_type = onnx.TensorProto.BOOL if x in booleans else element_type_of(x.dtype)
-    return onnx.helper.make_tensor_type_proto(element_type, [str(n) if isinstance(n, Expr) else n for n in x.shape])
+        return CLASSES["Type"]()
+    dims = [{"dim_param": str(size)} if isinstance(size, Expr) else {"dim_value": size} for size in x.shape]
+    element_type = BOOL if x in booleans else element_type_of(x.dtype)
+    return CLASSES["Type"](tensor_type={"elem_type": element_type, "shape": {"dim": dims}})

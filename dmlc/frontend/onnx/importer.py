@@ -9,15 +9,15 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from dmlc.errors import Error, Origin, Unsupported
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.onnx import operators as operators
+from dmlc.frontend.onnx.booleans import boolean_results
 from dmlc.frontend.onnx.call import CONVERTERS, Call, Item
-from dmlc.frontend.onnx.definitions import boolean_outputs, function_body, has_function_body, opsets_of, schema_of
+from dmlc.frontend.onnx.definitions import domain_of, function_body, opsets_of, require_function_body
 from dmlc.frontend.onnx.known import KnowingBuilder
+from dmlc.frontend.onnx.protos import ATTRIBUTE_FIELDS, Message
 from dmlc.frontend.onnx.storage import TensorReader
 from dmlc.graph import Value
 from dmlc.tensor import DType
@@ -48,7 +48,7 @@ class Importer:
     b: KnowingBuilder
     file: str
     reader: TensorReader
-    functions: Mapping[tuple[str, str, str], FunctionProto]
+    functions: Mapping[tuple[str, str, str], Message]
     custom: Registry
     failures: list[Failure] = field(default_factory=list)
     converted: int = 0
@@ -68,20 +68,20 @@ class Scope:
     opsets: Mapping[str, int]
     items: ChainMap[str, Item]
     # The caller's attributes, inside a function.
-    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    attributes: Mapping[str, Message] = field(default_factory=dict)
     caller: Origin | None = None
     prefix: str = ""
     depth: int = 0
     needed: set[str] = field(default_factory=set)
 
-    def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+    def run(self, nodes: Sequence[Message], outputs: Sequence[str]) -> list[Item]:
         if self.depth > MAX_DEPTH:
             raise Error(f"functions and subgraphs nest more than {MAX_DEPTH} deep")
         for node in _needed_in_order(nodes, outputs, self.needed):
             self._convert(node)
         return [self._lookup(name) for name in outputs]
 
-    def run_subgraph(self, graph: GraphProto, inputs: Sequence[Item] = (), label: str = "") -> list[Item]:
+    def run_subgraph(self, graph: Message, inputs: Sequence[Item] = (), label: str = "") -> list[Item]:
         """Inline a branch or a loop's body, which sees the names around it."""
         b = self.importer.b
         if len(inputs) != len(graph.input):
@@ -106,7 +106,7 @@ class Scope:
             raise AfterFailure
         return self.items[name]
 
-    def _convert(self, node: NodeProto) -> None:
+    def _convert(self, node: Message) -> None:
         importer, b = self.importer, self.importer.b
         name = self.prefix + (node.name or next(filter(None, node.output)))
         origin = Origin(importer.file, node=name, caller=self.caller)
@@ -131,17 +131,14 @@ class Scope:
             if output and isinstance(item, Value) and item.producer in made:
                 item.name = self.prefix + output
 
-    def _results(self, node: NodeProto) -> Sequence[Item]:
+    def _results(self, node: Message) -> Sequence[Item]:
         importer, b, name = self.importer, self.importer.b, _operator_name(node)
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        opset = self.opsets.get(domain, 1)
-        schema = schema_of(node.op_type, opset, domain)
+        opset = self.opsets.get(domain_of(node), 1)
         custom = next((spelling for spelling in (name, node.op_type) if spelling in importer.custom), None)
         function = importer.functions.get((node.domain, node.op_type, node.overload))
         # This comes before the inputs are looked up, so that it is reported even downstream of another failure.
-        if not (custom or function or name in CONVERTERS or has_function_body(schema)):
-            reason = "DirectML has no such operator" if schema else "this operator is unknown"
-            raise Unsupported(reason, hint="supply it as a custom operator")
+        if not (custom or function or name in CONVERTERS):
+            require_function_body(node, opset)
         inputs, attributes = [self._lookup(name) for name in node.input], self._bound_attributes(node)
         if custom:
             values = {key: self._attribute_value(attribute) for key, attribute in attributes.items()}
@@ -152,13 +149,13 @@ class Scope:
             result = CONVERTERS[name](Call(b, node, opset, self), inputs, values)
             if result is not NotImplemented:
                 results = result if isinstance(result, tuple) else (result,)
-                b.booleans.update(boolean_outputs(schema, inputs, results, b.booleans))
+                b.booleans.update(boolean_results(name, inputs, results, b.booleans))
                 return results
-        body = function or function_body(schema, node, opset, attributes, inputs, b.booleans)
+        body = function or function_body(node, opset, attributes, inputs, b.booleans)
         return self._call(node, body, inputs, attributes)
 
     def _call(
-        self, node: NodeProto, function: FunctionProto, inputs: Sequence[Item], attributes: Mapping[str, AttributeProto]
+        self, node: Message, function: Message, inputs: Sequence[Item], attributes: Mapping[str, Message]
     ) -> list[Item]:
         items = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         inner = self._inner(
@@ -171,34 +168,36 @@ class Scope:
             function.node, [own if name in self.needed else "" for own, name in zip(function.output, node.output)]
         )
 
-    def _bound_attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+    def _bound_attributes(self, node: Message) -> dict[str, Message]:
         bound = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         return {name: attribute for name, attribute in bound.items() if attribute is not None}
 
-    def _attribute_value(self, attribute: AttributeProto) -> Any:
-        value = onnx.helper.get_attribute_value(attribute)
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            return self.importer.constant(*self.importer.reader.read(value))
-        if isinstance(value, list):
-            return tuple(entry.decode() if isinstance(entry, bytes) else entry for entry in value)
-        return value.decode() if isinstance(value, bytes) else value
+    def _attribute_value(self, attribute: Message) -> Any:
+        if attribute.type not in ATTRIBUTE_FIELDS:
+            raise Unsupported(f"its attribute {attribute.name!r} is of a type that is not supported")
+        reader, value = self.importer.reader, getattr(attribute, kind := ATTRIBUTE_FIELDS[attribute.type])
+        if kind in ("t", "sparse_tensor"):
+            return self.importer.constant(*(reader.read if kind == "t" else reader.read_sparse)(value))
+        if kind in ("floats", "ints", "strings"):
+            return tuple(map(bytes.decode, value) if kind == "strings" else value)
+        return value.decode() if kind == "s" else value
 
 
-def _operator_name(node: NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+def _operator_name(node: Message) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
 
 
-def _names_read(node: NodeProto) -> Iterator[str]:
+def _names_read(node: Message) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
+        if attribute.HasField("g"):
             inside = attribute.g
             read = {value.name for value in inside.output}.union(*map(_names_read, inside.node))
             own = [value.name for value in (*inside.input, *inside.initializer)]
             yield from sorted(read.difference(own, *(inner.output for inner in inside.node)))
 
 
-def _needed_in_order(nodes: Sequence[NodeProto], outputs: Iterable[str], needed: set[str]) -> list[NodeProto]:
+def _needed_in_order(nodes: Sequence[Message], outputs: Iterable[str], needed: set[str]) -> list[Message]:
     """The nodes on which `outputs` depend, in the file's order where that is valid. Fills `needed` with names."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     sources: dict[int, list[int]] = {}

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from keyword import iskeyword
 
-import onnx
-
 from dmlc.dims import Size, hint
 from dmlc.dml.program import Port
 from dmlc.errors import Error, Origin, Unsupported, located, warn
+from dmlc.frontend.onnx.protos import BOOL, Message
 from dmlc.frontend.onnx.storage import dtype_of
 from dmlc.frontend.spec.arithmetic import calculate
 from dmlc.pixels import Image
@@ -36,7 +35,7 @@ _PIXEL_RANGES = {
 class ImageMetadata:
     """The model's `Image.*` properties. As in Windows ML, they describe every port that can hold an image."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: Message) -> None:
         self.properties = {entry.key.lower(): entry.value.lower() for entry in model.metadata_props}
         ports = (*model.graph.input, *model.graph.output)
         self.denoted = {value.name for value in ports if value.type.denotation.upper() == "IMAGE"}
@@ -58,7 +57,7 @@ class ImageMetadata:
 class Inputs:
     """The inputs that have no initializer, with a name for each size that is not a number."""
 
-    def __init__(self, values: Sequence[onnx.ValueInfoProto], file: str) -> None:
+    def __init__(self, values: Sequence[Message], file: str) -> None:
         self.values, self.origin = values, Origin(file)
         # Each free dimension, with the part that it plays where it first appears.
         self.roles: dict[str, str] = {}
@@ -80,11 +79,11 @@ class Inputs:
             except Error as error:
                 raise type(error)(f"the input {value.name!r}: {error.message}", self.origin) from None
             resolved = tuple(n if isinstance(n, int) else calculate(n, sizes) for n in shape)
-            boolean = element_type == onnx.TensorProto.BOOL
+            boolean = element_type == BOOL
             ports.append(Port(value.name, dtype, resolved, boolean=boolean, origin=self.origin))  # type: ignore[arg-type]
         return ports
 
-    def _sizes(self, value: onnx.ValueInfoProto) -> Iterator[int | str]:
+    def _sizes(self, value: Message) -> Iterator[int | str]:
         if not value.type.HasField("tensor_type"):
             raise Unsupported(f"the input {value.name!r} is not a tensor")
         if not value.type.tensor_type.HasField("shape"):

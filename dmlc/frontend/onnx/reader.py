@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from dmlc.builder import Initial
 from dmlc.dims import Size
@@ -22,6 +21,7 @@ from dmlc.frontend.onnx.guessing import at_valid_defaults
 from dmlc.frontend.onnx.importer import AfterFailure, Failure, Importer, Scope
 from dmlc.frontend.onnx.known import KnowingBuilder
 from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
+from dmlc.frontend.onnx.protos import Message
 from dmlc.frontend.onnx.storage import TensorReader, parse_model
 from dmlc.frontend.spec.steps import Step
 from dmlc.frontend.weight_files import open_weights
@@ -29,7 +29,7 @@ from dmlc.frontend.weights import StoredWeights
 from dmlc.graph import Graph, Value
 from dmlc.tensor import DType, TensorType
 
-OLDEST_OPSET = 7
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 _NODES_NAMED = 5
 
 
@@ -49,16 +49,14 @@ def read_onnx_steps(request: Request) -> tuple[Model, list[Step]]:
         return source.build(sizes | empty, free)
 
     graph, steps = at_valid_defaults(build, source.inputs.defaults(), {*request.defines, *request.defaults})
-    files = (request.path, *source.reader.files, *source.weight_files)
-    parameters = {value.name: value for value in graph.constants if value.is_parameter}
-    return Model(request.path.stem, graph, files, parameters=parameters), steps
+    return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files)), steps
 
 
 class _Source:
     """A parsed model, which can be built at any sizes."""
 
     def __init__(self, request: Request) -> None:
-        self.file, self.custom, self.batched = str(request.path), request.custom, request.batched
+        self.file, self.custom = str(request.path), request.custom
         self.model, raw = parse_model(request.path, request.content)
         self.reader = TensorReader(request.path if request.content is None else None)
         self.weight_files = [request.weights] if isinstance(request.weights, Path) else []
@@ -66,7 +64,7 @@ class _Source:
         with located(Origin(self.file)):
             self.opsets = _checked_opsets(self.model)
             self.initializers = {t.name: self.reader.read(t, raw.get(i)) for i, t in enumerate(graph.initializer)}
-            self.initializers.update({t.values.name: self.reader.read(t) for t in graph.sparse_initializer})
+            self.initializers.update({t.values.name: self.reader.read_sparse(t) for t in graph.sparse_initializer})
         self.images = ImageMetadata(self.model)
         if request.weights is not None:
             self._override(request.weights)
@@ -84,7 +82,7 @@ class _Source:
         b = KnowingBuilder(free)
         functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         importer = Importer(b, self.file, self.reader, functions, self.custom)
-        ports = [self.batched(self.images.mark(port)) for port in self.inputs.ports(sizes)]
+        ports = [self.images.mark(port) for port in self.inputs.ports(sizes)]
         inputs = {port: Value(port.name, TensorType(port.dtype, port.shape)) for port in ports}
         b.booleans.update(value for port, value in inputs.items() if port.boolean)
         items: dict[str, Item] = {port.name: value for port, value in inputs.items()}
@@ -107,21 +105,19 @@ class _Source:
         return b.finish(free, inputs, outputs), b.steps
 
 
-def _checked_opsets(model: onnx.ModelProto) -> dict[str, int]:
-    opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
-    version = opsets.get("", newest)
+def _checked_opsets(model: Message) -> dict[str, int]:
+    opsets = opsets_of(model.opset_import)
+    version, hint = opsets.get("", NEWEST_OPSET), "convert the model with onnx.version_converter"
     # A model that uses only operators which have not changed since may state an older opset than it needs.
-    if version < OLDEST_OPSET and not all(_unchanged(node.op_type, version) for node in model.graph.node):
-        raise Unsupported(
-            f"opset {version} is older than {OLDEST_OPSET}", hint="upgrade it with onnx.version_converter"
-        )
-    if version > newest:
-        raise Unsupported(f"opset {version} is newer than this onnx package knows, {newest}", hint="upgrade onnx")
+    if version < OLDEST_OPSET and not all(_is_unchanged(node, version) for node in model.graph.node):
+        raise Unsupported(f"opset {version} is older than {OLDEST_OPSET}", hint=hint)
+    if version > NEWEST_OPSET:
+        raise Unsupported(f"opset {version} is newer than {NEWEST_OPSET}", hint=hint)
     return opsets | {"": max(version, OLDEST_OPSET)}
 
 
-def _unchanged(operator: str, version: int) -> bool:
-    schema = schema_of(operator, OLDEST_OPSET, "")
+def _is_unchanged(node: Message, version: int) -> bool:
+    schema = schema_of(node, OLDEST_OPSET)
     return schema is None or schema.since_version <= version
 
 

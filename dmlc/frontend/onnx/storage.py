@@ -2,49 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 from io import SEEK_END, BytesIO
 from math import prod
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import TensorProto
 
-from dmlc.errors import Error, Unsupported
+from dmlc.errors import Error, Unsupported, import_extra
 from dmlc.files import explained, relative_to
 from dmlc.frontend.onnx import wire
-from dmlc.tensor import DType
+from dmlc.frontend.onnx.protos import BOOL, ELEMENT_TYPES, EXTERNAL, Message
+from dmlc.tensor import DTYPE_NAMES, DType
 
 MAX_FILE_BYTES = 2**31
 
 _LFS_POINTER = b"version https://git-lfs"
-_PACKED = ("int4", "uint4", "float4e2m1")
-_DTYPES = {getattr(TensorProto, dtype.name, None): dtype for dtype in DType} | {
-    TensorProto.FLOAT: DType.FLOAT32,
-    TensorProto.DOUBLE: DType.FLOAT64,
-    TensorProto.BOOL: DType.UINT8,
-}
+# The fields that hold a tensor's elements one by one, where it has no raw bytes.
+_LISTS = {"float": "float_data", "double": "double_data", "int64": "int64_data"}
+_LISTS |= dict.fromkeys(["int32", "int16", "int8", "uint16", "uint8", "bool"], "int32_data")
 
 
 def dtype_of(element_type: int) -> DType:
-    if element_type not in _DTYPES:
-        raise Unsupported(f"DirectML has no {_type_name(element_type)} tensors")
-    return _DTYPES[element_type]
+    if (name := _type_name(element_type)) not in DTYPE_NAMES:
+        raise Unsupported(f"DirectML has no {name} tensors")
+    return DTYPE_NAMES[name]
 
 
 def element_type_of(dtype: DType) -> int:
-    return next(code for code, known in _DTYPES.items() if code and known is dtype)
+    return next(code for code, name in ELEMENT_TYPES.items() if DTYPE_NAMES.get(name) is dtype)
 
 
 def _type_name(element_type: int) -> str:
-    if not element_type or element_type not in TensorProto.DataType.values():
+    if element_type not in ELEMENT_TYPES:
         raise Error(f"{element_type} is not an ONNX element type")
-    return TensorProto.DataType.Name(element_type).lower()
+    return ELEMENT_TYPES[element_type]
 
 
-def parse_model(path: Path, content: bytes | None) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
+def parse_model(path: Path, content: bytes | None) -> tuple[Message, dict[int, np.ndarray]]:
     """The model, and apart from it the bytes of its initializers, by index."""
     with explained("read", path), path.open("rb") if content is None else BytesIO(content) as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
@@ -56,21 +51,10 @@ def parse_model(path: Path, content: bytes | None) -> tuple[onnx.ModelProto, dic
             model, raw = wire.parse(file, size)
             # A file that is cut between two fields still parses.
             if not model.graph.output or not model.opset_import:
-                raise DecodeError(f"it has no {'opset' if model.graph.output else 'graph with outputs'}")
-            if any(isinstance(text, bytes) for text in _names(model)):
-                raise DecodeError("a name in it is not UTF-8")
-        except DecodeError as error:
+                raise wire.DecodeError(f"it has no {'opset' if model.graph.output else 'graph with outputs'}")
+        except wire.DecodeError as error:
             raise Error(f"{path} is truncated, corrupt or not an ONNX model: {error}") from error
     return model, raw
-
-
-def _names(model: onnx.ModelProto) -> Iterator[str | bytes]:
-    """Protobuf gives text that it cannot decode as bytes."""
-    graph = model.graph
-    yield from (part.name for part in (*graph.input, *graph.output, *graph.initializer))
-    yield from (dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim)
-    for nodes in (graph.node, *(function.node for function in model.functions)):
-        yield from (name for node in nodes for name in (node.op_type, node.domain, node.name, *node.output))
 
 
 class TensorReader:
@@ -79,26 +63,24 @@ class TensorReader:
         self.path = path
         self.files: dict[Path, None] = {}
 
-    def read(
-        self, tensor: TensorProto | onnx.SparseTensorProto, raw: np.ndarray | None = None
-    ) -> tuple[np.ndarray, DType]:
+    def read(self, tensor: Message, raw: np.ndarray | None = None) -> tuple[np.ndarray, DType]:
         """`raw` holds the tensor's bytes, if they were read apart from it."""
-        if isinstance(tensor, onnx.SparseTensorProto):
-            return self._read_sparse(tensor)
         name = _type_name(tensor.data_type)
         # Constants in the small float formats that DirectML lacks are widened, which is exact.
         dtype = DType.FLOAT32 if name.startswith(("bfloat", "float8", "float4")) else dtype_of(tensor.data_type)
         try:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError("a size is negative")
-            if tensor.data_location == TensorProto.EXTERNAL:
+            if tensor.data_location == EXTERNAL:
                 raw = self._read_external(tensor)
-            array = onnx.numpy_helper.to_array(tensor) if raw is None else _from_bytes(tensor, raw)
+            elif tensor.raw_data:
+                raw = np.frombuffer(tensor.raw_data, np.uint8)
+            array = _elements(tensor, raw).reshape(tensor.dims)
         except (ValueError, TypeError, OverflowError) as error:
             raise Error(f"the tensor {tensor.name!r}, {name}{list(tensor.dims)}, is corrupt: {error}") from error
-        return array if array.dtype == bool else array.astype(dtype.numpy, copy=False), dtype
+        return array.astype(bool if tensor.data_type == BOOL else dtype.numpy, copy=False), dtype
 
-    def _read_sparse(self, tensor: onnx.SparseTensorProto) -> tuple[np.ndarray, DType]:
+    def read_sparse(self, tensor: Message) -> tuple[np.ndarray, DType]:
         (values, dtype), (indices, _) = self.read(tensor.values), self.read(tensor.indices)
         try:
             dense = np.zeros(tuple(tensor.dims), values.dtype)
@@ -107,7 +89,7 @@ class TensorReader:
             raise Error(f"the sparse tensor {tensor.values.name!r} is corrupt: {error}") from error
         return dense, dtype
 
-    def _read_external(self, tensor: TensorProto) -> np.ndarray:
+    def _read_external(self, tensor: Message) -> np.ndarray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self._confined(tensor.name, entries.get("location", ""))
         offset, needed = int(entries.get("offset", 0)), _byte_count(tensor)
@@ -130,16 +112,21 @@ class TensorReader:
         return file
 
 
-def _byte_count(tensor: TensorProto) -> int:
-    if _type_name(tensor.data_type) in _PACKED:
-        return (prod(tensor.dims) + 1) // 2
-    return prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+def _byte_count(tensor: Message) -> int:
+    bits = {"float": 32, "double": 64, "bool": 8}.get(name := _type_name(tensor.data_type))
+    return (prod(tensor.dims) * (bits or int(re.findall(r"\d+", name)[0])) + 7) // 8
 
 
-def _from_bytes(tensor: TensorProto, data: np.ndarray) -> np.ndarray:
-    if data.size != _byte_count(tensor):
-        raise ValueError(f"it has {data.size:,} bytes, and needs {_byte_count(tensor):,}")
-    if _type_name(tensor.data_type) in _PACKED:
-        packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
-        return onnx.numpy_helper.to_array(packed)
-    return data.view(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)
+def _elements(tensor: Message, raw: np.ndarray | None) -> np.ndarray:
+    name = _type_name(tensor.data_type)
+    if raw is None and name in _LISTS:
+        return np.array(getattr(tensor, _LISTS[name]), DTYPE_NAMES[name].numpy)
+    if raw is not None and raw.size != _byte_count(tensor):
+        raise ValueError(f"it has {raw.size:,} bytes, and needs {_byte_count(tensor):,}")
+    if raw is not None and name in DTYPE_NAMES and DTYPE_NAMES[name].bits >= 8:
+        return raw.view(DTYPE_NAMES[name].numpy)
+    onnx = import_extra("onnx", "onnx")
+    whole = onnx.TensorProto.FromString(tensor.SerializeToString())
+    if raw is not None:
+        whole.raw_data, whole.data_location = raw.tobytes(), whole.DEFAULT
+    return onnx.numpy_helper.to_array(whole)

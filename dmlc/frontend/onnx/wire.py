@@ -9,16 +9,19 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError, Message
+
+from dmlc.errors import import_extra
+from dmlc.frontend.onnx.protos import CLASSES, Message
+
+DecodeError = import_extra("google.protobuf.message", "onnx").DecodeError
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def parse(file: BinaryIO, size: int) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
+def parse(file: BinaryIO, size: int) -> tuple[Message, dict[int, np.ndarray]]:
     """The model without its initializers' `raw_data`, and those bytes by the initializer's index."""
-    model, raw = onnx.ModelProto(), {}
+    model, raw = CLASSES["Model"](), {}
 
     def read_raw_data(end: int) -> None:
         data = raw[len(model.graph.initializer) - 1] = np.empty(end - file.tell(), np.uint8)

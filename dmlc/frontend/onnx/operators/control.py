@@ -6,11 +6,11 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto
 
 from dmlc.dims import ceil_div, same_shape
 from dmlc.errors import Unsupported
 from dmlc.frontend.onnx.call import Call, Item, converts, supported
+from dmlc.frontend.onnx.protos import Message
 from dmlc.graph import Value
 from dmlc.ops.fields import Ints, expect
 from dmlc.tensor import normalize_axis
@@ -19,7 +19,7 @@ MAX_ITERATIONS = 4096
 
 
 @converts("If")
-def if_(c: Call, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto) -> tuple[Item, ...]:
+def if_(c: Call, condition: Value, *, then_branch: Message, else_branch: Message) -> tuple[Item, ...]:
     if c.b.is_known(condition):
         return tuple(c.scope.run_subgraph(then_branch if c.require("condition", condition).item() else else_branch))
     # DirectML cannot branch, but it can compute both sides and select.
@@ -34,7 +34,7 @@ def if_(c: Call, condition: Value, *, then_branch: GraphProto, else_branch: Grap
 
 
 @converts("Loop")
-def loop(c: Call, count: int | None = None, going: Any = None, *state: Item, body: GraphProto) -> tuple[Item, ...]:
+def loop(c: Call, count: int | None = None, going: Any = None, *state: Item, body: Message) -> tuple[Item, ...]:
     checks_condition, steps = going is not None, []
     going = going or c.scope.importer.constant(np.array(True))
     while (count is None or len(steps) < count) and (not checks_condition or c.require("condition", going).item()):
@@ -49,7 +49,7 @@ def loop(c: Call, count: int | None = None, going: Any = None, *state: Item, bod
 def scan(
     c: Call,
     *inputs: Any,
-    body: GraphProto,
+    body: Message,
     num_scan_inputs: int,
     scan_input_axes: Ints = (),
     scan_input_directions: Ints = (),

@@ -6,9 +6,8 @@ import math
 from functools import partial, reduce
 from typing import Any
 
-from onnx import TensorProto
-
 from dmlc.frontend.onnx.call import Call, converts, supported
+from dmlc.frontend.onnx.protos import BOOL
 from dmlc.frontend.onnx.storage import dtype_of, element_type_of
 from dmlc.graph import Value
 from dmlc.tensor import DType
@@ -70,8 +69,8 @@ def dropout(c: Call, x: Value, ratio: Any = 0.5, training_mode: int = 0, *, seed
 
 @converts("Cast")
 def cast(c: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    if to != TensorProto.BOOL:
-        is_same_bytes = x in c.b.booleans and to == TensorProto.UINT8
+    if to != BOOL:
+        is_same_bytes = x in c.b.booleans and dtype_of(to) is DType.UINT8
         return c.op("identity", x) if is_same_bytes else c.cast(x, dtype_of(to))
     if x not in c.b.booleans:
         x = c.op("not", c.op("equal", x, 0))
@@ -81,7 +80,7 @@ def cast(c: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up
 
 @converts("CastLike")
 def cast_like(c: Call, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(c, x, to=TensorProto.BOOL if like in c.b.booleans else element_type_of(like.dtype))
+    return cast(c, x, to=BOOL if like in c.b.booleans else element_type_of(like.dtype))
 
 
 @converts("Clip")
