@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +15,8 @@ import numpy as np
 from dmlc import options as parse
 from dmlc.dims import Guard, GuardLog, recording_guards, strongest
 from dmlc.dml.program import OTHER_DEVICES, Program, Variant
+from dmlc.errors import Error
+from dmlc.files import stamp
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.load import load_model
 from dmlc.frontend.model import Model, Request
@@ -85,7 +86,6 @@ def compilation(
     """
     options = make_options(**settings)
     request = replace(make_request(model, weights, dims, custom), defaults=defaults or {}, seed=seed)
-    model = request.path if request.content is None else request.content
     with recording_guards() as log:
         loaded = load_model(request)
         loaded = replace(loaded, graph=convert_pixels(loaded.graph, options))
@@ -94,9 +94,23 @@ def compilation(
     tunings = read_tunings(request.path) if tuned and request.content is None else []
     loaded = replace(loaded, sources=(*loaded.sources, *([records_path(request.path)] if tunings else [])))
     result = compile_model(loaded, options, log.guards, tunings)
-    settings.update(calibration=calibration, tuned=tuned)
-    again = partial(compile, model, weights=weights, dims=dims, defaults=defaults, seed=seed, custom=custom, **settings)
-    return replace(result, program=replace(result.program, recompile=again))
+    settings.update(dims=dims, defaults=defaults, seed=seed, custom=custom, calibration=calibration, tuned=tuned)
+    return replace(result, program=replace(result.program, recompile=_recompiler(request, loaded, settings)))
+
+
+def _recompiler(request: Request, model: Model, settings: Mapping[str, Any]) -> Callable[..., Program]:
+    """It reads the model's files again, so it refuses if they have changed: one Program is one model."""
+    source = request.path.absolute() if request.content is None else request.content
+    weights = request.weights.absolute() if isinstance(request.weights, Path) else request.weights
+    stamps = {path.absolute(): stamp(path) for path in model.sources if request.content is None or path != request.path}
+
+    def recompile(**changes: Any) -> Program:
+        for path, before in stamps.items():
+            if stamp(path) != before:
+                raise Error(f"this needs the model compiled again, and {path} has changed", hint="make a new Program")
+        return compile(source, **{**settings, "weights": weights, **changes})
+
+    return recompile
 
 
 def make_request(

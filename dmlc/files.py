@@ -65,3 +65,9 @@ def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 def relative_to(owner: Path, written: str) -> Path:
     """A path as typed inside the file `owner`, with either kind of slash."""
     return owner.parent / written.replace("\\", "/")
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """Changes whenever the file does. None if there is no such file."""
+    status = path.stat() if path.exists() else None
+    return status and (status.st_size, status.st_mtime_ns)

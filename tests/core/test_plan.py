@@ -125,3 +125,16 @@ def test_a_budget_that_cannot_be_met_names_the_node():
     nodes = "{a: {op: conv, channels: 64, kernel: 3}, norm: {op: instance_norm}, b: {op: max_pool, kernel: 8}}"
     with pytest.raises(dmlc.Error, match=r"norm \(mean_variance_normalization\) cannot be tiled"):
         dmlc.compile(spec_for({"x": random(1, 3, 128, 128)}, nodes), seed=0, memory_budget="2MiB")
+
+
+def test_a_size_that_breaks_a_guard_recompiles_the_same_model_or_none(tmp_path, monkeypatch):
+    spec = "{dmlc: 1, dims: {n: 2}, weights: w.npz, inputs: {x: [n]}, nodes: {y: {op: affine, alpha: n}}}"
+    (tmp_path / "net.yaml").write_text(spec)
+    np.savez(tmp_path / "w.npz")
+    monkeypatch.chdir(tmp_path)
+    session = dmlc.Session(dmlc.compile("net.yaml"), device="cpu")
+    monkeypatch.undo()
+    assert session.run({"x": np.ones(3, np.float32)})["y"].tolist() == [3, 3, 3]
+    np.savez(tmp_path / "w.npz", retrained=1)
+    with pytest.raises(dmlc.Error, match="w.npz has changed"):
+        session.run({"x": np.ones(4, np.float32)})
