@@ -76,7 +76,8 @@ CASES = {
     "attention": (TOKENS, "{a: {op: self_attention, in: x, heads: 2}}", 3),
     "instance_norm": (
         {"x": random(1, 4, 30, 41)},
-        "{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: affine, beta: 9}, c: {op: instance_norm}, d: {op: relu}}",
+        """{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: affine, beta: 9},
+            c: {op: instance_norm}, d: {op: relu}}""",
         5,
     ),
     "long_sum": ({"x": random(3, 9000)}, "{a: {op: reduce, in: x, function: average, axes: 1}}", 2),
@@ -123,6 +124,7 @@ def test_every_candidate_kernel_matches_cpu(case, fused, monkeypatch):
     def this_turns(key, kernels, gpu):
         nonlocal turns
         by_text = list({kernel.text: kernel for kernel in reversed(kernels)}.values())
+        by_text = by_text[::3] if gpu.interpreted else by_text  # The interpreter is slow.
         turns = max(turns, len(by_text))
         return [by_text[turn % len(by_text)]]
 

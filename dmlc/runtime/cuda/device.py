@@ -105,7 +105,7 @@ class CudaDevice(Device):
             return
         staged = torch.empty(data.size, dtype=torch.uint8, device="cpu", pin_memory=True)
         # PyTorch copies on several threads, and NumPy on one.
-        staged.copy_(torch.from_numpy(np.require(data, requirements="CW")))
+        staged.copy_(torch.from_numpy(np.require(data, requirements=["C", "W"])))
         with self._transferring(target, self._uploads):
             target.data[: data.size].copy_(staged, non_blocking=True)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ import torch
 from dmlc.runtime.cuda.fused.filters import Filter
 from dmlc.runtime.cuda.fused.index import Index, address, unravel
 from dmlc.runtime.cuda.fused.products import COLUMNS, ROWS, Shape, dot, sums, tiled_kernels
-from dmlc.runtime.cuda.fused.source import Kernel, Source, power_of_two
+from dmlc.runtime.cuda.fused.source import Gpu, Kernel, Source, power_of_two
 from dmlc.runtime.cuda.fused.tasks import Group, Task
 from dmlc.runtime.cuda.steps import Ref
 from dmlc.tensor import DType
@@ -41,7 +41,7 @@ class Convolution(Task):
                 if factor * columns >= 16 and (factor == 1 or factor * columns <= 64):
                     strips += _strip_kernels(group, _Windows(picture, self.output, base.widened(1, factor)))
         yield from strips
-        yield from tiled_kernels(group, _Windows(picture, self.output, base), 4 if strips else 10)
+        yield from tiled_kernels(group, _Windows(picture, self.output, base), 4 if strips else 12)
         if large and columns < 32 and base.dilations == (1, 1):
             blocks = base.widened(2, 2) if columns >= 16 else base.widened(4, 4)
             yield from tiled_kernels(group, _Windows(picture, self.output, blocks), 3)
@@ -77,7 +77,8 @@ class _Windows:
         return self.picture.buffer if plain and self.places[1:] == self.picture.sizes[2:] else None, self.matrix
 
     def coordinates(self, batch: Index, row: Index, column: Index) -> list[Index]:
-        return self.results_at(*unravel(row, self.places), column)
+        image, y, x = unravel(row, self.places)
+        return self.results_at(image, y, x, column)
 
     def results_at(self, image: Index, y: Index, x: Index, column: Index) -> list[Index]:
         tall, wide, channels = self.filter.weights.shape[:3]
@@ -94,33 +95,39 @@ class _Strip(NamedTuple):
     columns: int
     warps: int
     stages: int
-    by_engine: bool
+    # How rows reach the tensor cores: by the copy engine, by asynchronous loads, or by those and then registers.
+    route: Literal["engine", "shared", "registers"]
 
 
 def _strip_kernels(group: Group, windows: _Windows) -> Iterator[Kernel]:
     """Each program keeps the whole filter in shared memory, and loads each row of its strip only once."""
-    gpu, filter, (_, channels, _, width) = group.gpu, windows.filter, windows.picture.sizes
-    live = -(-filter.window[0] // filter.strides[0])
-    aligned = gpu.hopper and width % filter.strides[1] == 0 and filter.strides[1] * channels % 16 == 0
-    all_columns = max(16, power_of_two(windows.shape.columns))
-    shapes = (64, 4), (128, 4), (128, 8)
-    for columns, (places, warps), by_engine in product(
-        {min(all_columns, n) for n in (64, 128)}, shapes, {False, aligned}
-    ):
-        pieces = _pieces(windows, by_engine)
-        run = sum(size for _, size in pieces)
-        filter_bytes, row_bytes = 2 * run * filter.window[0] * columns, 2 * run * filter.strides[0] * places
-        stages = min(3, (gpu.shared_bytes - filter_bytes - 2 * places * columns) // row_bytes)
-        registers = live * places * columns // (32 * warps)
-        if stages < 2 or registers > 192 or len(pieces) * filter.window[0] > 40 or places >= 2 * windows.places[2]:
-            continue
-        strip = _Strip(places, columns, warps, stages, by_engine)
+    images, height, width = windows.places
+    for strip in _strips(group.gpu, windows):
         kernel = _strip_kernel(group, windows, strip)
-        strips = windows.places[0] * -(-windows.places[2] // places) * -(-windows.shape.columns // columns)
-        height = windows.places[1]
-        spans = (-(-height // max(1, share * gpu.processors // strips)) for share in (2, 1, 3, 4, 5, 6, 8, 12))
+        count = images * -(-width // strip.places) * -(-windows.shape.columns // strip.columns)
+        spans = (-(-height // max(1, share * group.gpu.processors // count)) for share in (2, 1, 3, 4, 5, 6, 8))
         for span in dict.fromkeys(spans):
-            yield kernel._replace(label=f"{kernel.label} by {span}", programs=strips * -(-height // span), span=span)
+            yield kernel._replace(label=f"{kernel.label} by {span}", programs=count * -(-height // span), span=span)
+
+
+def _strips(gpu: Gpu, windows: _Windows) -> Iterator[_Strip]:
+    (taps, _), (down, across), (_, channels, _, width) = (
+        windows.filter.window,
+        windows.filter.strides,
+        windows.picture.sizes,
+    )
+    routes: list[Any] = ["shared", "registers"]
+    routes += ["engine"] * (gpu.hopper and width % across == 0 and across * channels % 16 == 0)
+    widths = {min(max(16, power_of_two(windows.shape.columns)), most) for most in (64, 128)}
+    for columns, (places, warps), route, rows in product(sorted(widths), ((64, 4), (128, 8)), routes, (3, 2)):
+        pieces = _pieces(windows, route == "engine")
+        run = sum(size for _, size in pieces)
+        shared_bytes = 2 * (run * taps * columns + rows * run * down * places + places * columns)
+        registers = -(-taps // down) * columns // 2
+        fits = shared_bytes <= gpu.shared_bytes and registers <= 192 and len(pieces) * taps <= 40
+        if fits and places < 2 * windows.places[2]:
+            # A row that has moved on to registers frees its shared memory a stage sooner.
+            yield _Strip(places, columns, warps, rows + (route == "registers"), route)
 
 
 def _pieces(windows: _Windows, by_engine: bool) -> list[tuple[int, int]]:
@@ -133,7 +140,7 @@ def _pieces(windows: _Windows, by_engine: bool) -> list[tuple[int, int]]:
         start -= start % 16
     pieces = []
     while start < end:
-        room = min(64, -(-(end - start) // 16) * 16, step - start % step if by_engine else 64)
+        room = min(128, -(-(end - start) // 16) * 16, step - start % step if by_engine else 128)
         pieces.append((start, power_of_two(room + 1) // 2))
         start += pieces[-1][1]
     return pieces
@@ -142,7 +149,7 @@ def _pieces(windows: _Windows, by_engine: bool) -> list[tuple[int, int]]:
 def _strip_kernel(group: Group, windows: _Windows, strip: _Strip) -> Kernel:
     source, filter, picture = group.source(), windows.filter, windows.picture
     (images, channels, height, width), (down, across) = picture.sizes, filter.strides
-    pieces, step = _pieces(windows, strip.by_engine), across * channels
+    pieces, step = _pieces(windows, strip.route == "engine"), across * channels
     grid = images, -(-windows.places[2] // strip.places), -(-windows.shape.columns // strip.columns)
     image, x_tile, column_tile = source.programs(*grid)
     x = source.lanes("m", x_tile, strip.places, windows.places[2], ROWS)
@@ -157,7 +164,7 @@ def _strip_kernel(group: Group, windows: _Windows, strip: _Strip) -> Kernel:
         weights[tap, start] = source.load(matrix, DType.FLOAT16, column * padded[0].size + depth)
 
     def load(y: Index, start: int, size: int) -> str:
-        if strip.by_engine:
+        if strip.route == "engine":
             sizes, block = (images, height, width // across, step), (1, 1, strip.places, size)
             strides = tuple(prod(sizes[axis + 1 :]) for axis in range(4))
             rows = source.pointer(picture.buffer, DType.FLOAT16, sizes=sizes, strides=strides, block=block)
@@ -182,6 +189,8 @@ def _strip_kernel(group: Group, windows: _Windows, strip: _Strip) -> Kernel:
         source.line(f"total0 = tl.zeros({tile}, tl.float32)")
         for tap, (start, size) in product(range(filter.window[0]), pieces):
             total, values = f"total{tap // down}", load(top + tap % down, start, size)
+            if strip.route == "registers":
+                values = source.let(f"{values} + 0.0")
             source.line(f"{total} = {dot(values, weights[tap, start], total, DType.FLOAT16)}")
         row = Index.of("row", windows.places[1], ["(row >= first)"])
         with source.loading_at(before_loop, before_products):
@@ -190,5 +199,5 @@ def _strip_kernel(group: Group, windows: _Windows, strip: _Strip) -> Kernel:
         # Triton would let a sum that is only passed on stay in flight, and ptxas then serialises every product.
         for age in reversed(range(1, live)):
             source.line(f"total{age} = total{age - 1} + 0.0")
-    label = f"strips {filter.block[1]}:{'x'.join(str(int(part)) for part in strip)}"
+    label = f"strips {filter.block[1]}:{'x'.join(map(str, strip))}"
     return source.kernel(label, 0, strip.warps, strip.stages)

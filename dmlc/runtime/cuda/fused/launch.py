@@ -19,8 +19,8 @@ def describe_gpu(device: torch.device) -> Gpu:
     if device.type == "cpu":
         return Gpu("interpreter", 90, 4, 227 * 1024, interpreted=True)
     found = torch.cuda.get_device_properties(device)
-    capability = found.major * 10 + found.minor
-    return Gpu(found.name, capability, found.multi_processor_count, found.shared_memory_per_block_optin)
+    shared_bytes = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
+    return Gpu(found.name, found.major * 10 + found.minor, found.multi_processor_count, shared_bytes)
 
 
 def fingerprint(kernel: Kernel) -> str:

@@ -12,6 +12,9 @@ from dmlc.runtime.cuda.fused.reductions import PartialSums, Rowwise
 from dmlc.runtime.cuda.fused.trace import Traced
 from dmlc.runtime.cuda.steps import Ref
 
+# The reductions that come down to a sum, and the power of the values that they add.
+_POWERS = {"sum": 1, "average": 1, "sum_square": 2, "l2": 2}
+
 
 @rule("softmax", "log_softmax", "reduce", "mean_variance_normalization")
 def _along_axes(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]) -> None:
@@ -24,10 +27,14 @@ def _along_axes(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[An
     elif op.name == "mean_variance_normalization":
         _long_normalization(lowering, op, task, *inputs[1:])
     else:
-        require(op.name == "reduce" and op.function in ("sum", "average"))
-        scale = 1 / task.length if op.function == "average" else 1.0
-        (parts,) = _partial_sums(lowering, task, 1, lambda value, first: [value])
-        lowering.tasks.append(Rowwise(lowering.name, (parts,), y, task.axes, lambda xp, v: xp.sum(v) * scale))
+        require(op.name == "reduce" and op.function in _POWERS)
+        (parts,) = _partial_sums(lowering, task, 1, lambda value, first: [value ** _POWERS[op.function]])
+
+        def whole(xp: Any, part: Traced) -> Traced:
+            total = xp.sum(part) / (task.length if op.function == "average" else 1)
+            return xp.sqrt(total) if op.function == "l2" else total
+
+        lowering.tasks.append(Rowwise(lowering.name, (parts,), y, task.axes, whole))
 
 
 def _partial_sums(lowering: Lowering, task: Rowwise, count: int, terms: Callable[..., Sequence[Traced]]) -> list[Ref]:

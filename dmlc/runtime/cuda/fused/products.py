@@ -63,19 +63,23 @@ def sums(source: Source, name: str) -> Traced:
     return Traced(source, name, np.dtype("float32"))
 
 
-def tiled_kernels(group: Group, operands: Operands, most: int = 10) -> Iterator[Kernel]:
+def tiled_kernels(group: Group, operands: Operands, most: int = 12) -> Iterator[Kernel]:
     for tiling in _tilings(operands.shape, operands.dtype, group.gpu, most):
-        yield _tiled_kernel(group, operands, tiling)
+        shape, gpu = operands.shape, group.gpu
+        # The copy engine is slow to start, so it pays only where the GPU is full.
+        busy = shape.rows * shape.columns >= 64 * 64 * gpu.processors and tiling.rows >= 64
+        if busy and gpu.hopper and operands.dtype == DType.FLOAT16 and shape.depth % 8 == 0:
+            yield _tiled_kernel(group, operands, tiling, by_engine=True)
+        yield _tiled_kernel(group, operands, tiling, by_engine=False)
 
 
-def _tiled_kernel(group: Group, operands: Operands, tiling: Tiling) -> Kernel:
+def _tiled_kernel(group: Group, operands: Operands, tiling: Tiling, by_engine: bool) -> Kernel:
     source, shape, dtype = group.source(), operands.shape, operands.dtype
     grid = shape.batch, -(-shape.rows // tiling.rows), -(-shape.columns // tiling.columns), tiling.splits
     batch, row_tile, column_tile, split = source.programs(*grid)
     row = source.lanes("m", row_tile, tiling.rows, shape.rows, ROWS)
     column = source.lanes("n", column_tile, tiling.columns, shape.columns, COLUMNS)
     tile, steps = [tiling.rows, tiling.columns], -(-shape.depth // tiling.depth) // tiling.splits
-    by_engine = group.gpu.hopper and dtype == DType.FLOAT16 and shape.depth % 8 == 0 and steps > 1
     left_memory, right_memory = operands.packed(source) if by_engine else (None, None)
 
     source.wait()
@@ -113,7 +117,8 @@ def _tiled_kernel(group: Group, operands: Operands, tiling: Tiling) -> Kernel:
         finish()
     else:
         _finish_in_last_split(group, source, tiling, prod(grid), finish)
-    return source.kernel(f"product {'x'.join(map(str, tiling))}", prod(grid), tiling.warps, tiling.stages)
+    label = f"product {'x'.join(map(str, tiling))}" + " engine" * by_engine
+    return source.kernel(label, prod(grid), tiling.warps, tiling.stages)
 
 
 def _finish_in_last_split(
@@ -151,6 +156,7 @@ def _tilings(shape: Shape, dtype: DType, gpu: Gpu, most: int) -> list[Tiling]:
         if (
             any(side > max(16, power_of_two(size)) for side, size in zip((rows, columns, depth), shape[1:]))
             or area > 256 * 128
+            or (half and depth == 16 and shape.depth > 48)
             or stages < min(3, steps // splits + 1)
             or (splits > 1 and (steps % splits or tiles * splits > 2 * gpu.processors or area > 128 * 64))
         ):
@@ -159,7 +165,7 @@ def _tilings(shape: Shape, dtype: DType, gpu: Gpu, most: int) -> list[Tiling]:
         found[tiling] = _cycles(tiling, tiles, steps // splits, stage_bytes, gpu)
     chosen: list[Tiling] = []
     for tiling in sorted(found, key=found.__getitem__):
-        if sum(other[:2] == tiling[:2] for other in chosen) < 2:
+        if sum(other[:2] == tiling[:2] for other in chosen) < (2 if len(chosen) < most // 2 else 1):
             chosen.append(tiling)
     return chosen[: most if half else 3]
 
@@ -170,7 +176,9 @@ def _cycles(tiling: Tiling, tiles: int, steps: int, stage_bytes: int, gpu: Gpu) 
     multiply_adds_per_cycle = 2048 if tiling.rows >= 64 else 768
     step = max(area * tiling.depth / multiply_adds_per_cycle, stage_bytes / 40) + 60
     gathering = (1500 + tiling.splits * area / 12) * (tiling.splits > 1)
-    return rounds * (steps * step + area / 10 + 150) + gathering
+    # The largest tiles have a processor to themselves, so nothing hides their first loads and last stores.
+    ends = area / 4 + 1000 if area > 128 * 128 else area / 10 + 150
+    return rounds * (steps * step + ends) + gathering
 
 
 @dataclass(eq=False)

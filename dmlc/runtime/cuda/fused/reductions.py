@@ -66,7 +66,7 @@ class Rowwise(_OverAxes):
         heights = (min(power_of_two(self.rows), max(least, area // width)) for area in (1024, 256, 4096))
         for height in dict.fromkeys(heights):
             source, programs = group.source(), -(-self.rows // height)
-            row = source.lanes("m", *source.programs(programs), height, self.rows, ROWS)
+            row = source.lanes("m", source.programs(programs)[0], height, self.rows, ROWS)
             along = source.lanes("n", Index(), width, self.length, COLUMNS)
             source.wait()
             with source.loading_at(source.place_for_loads()):
@@ -112,7 +112,7 @@ class PartialSums(_OverAxes):
                 source.line(f"{total} += {Namespace.where(sums(source, inside), term, 0.0).text}")
         at = self.coordinates(row, Index())
         at[self.axes[0]] = part
-        for term, total in enumerate(totals):
-            place = address(self.output, [Index(constant=term), *at])
+        for number, total in enumerate(totals):
+            place = address(self.output, [Index(constant=number), *at])
             source.store(self.output, place, f"tl.sum({total}, 1, keep_dims=True)", [height, 1], row.guards)
         return source.kernel(f"partial_sums {area}x{warps}", prod(grid), warps)

@@ -62,7 +62,7 @@ class Map(Task):
         widest = min(8, power_of_two(max(1, total // (256 * group.gpu.processors))))
         for block in dict.fromkeys([128 * widest] if self.can_be_inlined else [128 * widest, 256, 512, 1024]):
             source, programs = group.source(), -(-total // block)
-            place = source.lanes("place", *source.programs(programs), block, total)
+            place = source.lanes("place", source.programs(programs)[0], block, total)
             source.wait()
             at = coordinates(self.output, place)
             group.finish(source, self.value(source, at), at, [block], place.guards)

@@ -59,7 +59,7 @@ class Traced:
     __and__, __or__, __xor__ = _operator("{} & {}"), _operator("{} | {}"), _operator("{} ^ {}")
     __lt__, __le__ = _operator("{} < {}", _BOOL), _operator("{} <= {}", _BOOL)
     __gt__, __ge__ = _operator("{} > {}", _BOOL), _operator("{} >= {}", _BOOL)
-    __eq__, __ne__ = _operator("{} == {}", _BOOL), _operator("{} != {}", _BOOL)  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("{} == {}", _BOOL), _operator("{} != {}", _BOOL)
     __neg__, __abs__, erf = _operator("{} * -1"), _operator("tl.abs({})"), _operator("tl.erf({})")
 
     def __invert__(self) -> Traced:
@@ -115,6 +115,8 @@ class Namespace:
     maximum = staticmethod(_operator(f"tl.maximum({{}}, {{}}, {_PROPAGATING})"))
     minimum = staticmethod(_operator(f"tl.minimum({{}}, {{}}, {_PROPAGATING})"))
     isnan = staticmethod(_operator("{0} != {0}", _BOOL))
+    isinf = staticmethod(_operator('tl.abs({}) == float("inf")', _BOOL))
+    square = staticmethod(_operator("{0} * {0}"))
     isfinite = staticmethod(_operator('tl.abs({}) < float("inf")', _BOOL))
 
     @staticmethod

@@ -1,0 +1,39 @@
+"""Every DirectML operator and the example models, against the `cpu` device."""
+
+import numpy as np
+import pytest
+
+import dmlc
+from dmlc.selftest.checks import all_checks
+from tests.support import GRAPHS, SUPERRES, shared
+
+SHARES = 8
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_operators_match_cpu(share, device):
+    outcomes = list(filter(None, (check.run(device) for check in all_checks([])[share::SHARES])))
+    assert len(outcomes) > 20
+    assert [outcome for outcome in outcomes if outcome.status != "passed"] == []
+
+
+@pytest.mark.parametrize("model", ["lstm", "style_transfer", "transformer_encoder"])
+def test_models_match_cpu(model, device):
+    nchw_fp32, _, nhwc_fp16, _ = all_checks([GRAPHS / f"{model}.yaml"])[-4:]
+    for check in (nchw_fp32, nhwc_fp16):
+        outcome = check.run(device)
+        assert outcome.status == "passed", outcome
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
+@pytest.mark.parametrize(("vendor", "ownership"), [("nvidia", "dml"), ("amd", "app")])
+def test_superres_gives_the_expected_crop(vendor, ownership, precision, tolerance, optimize, device):
+    if device.fuses and not device.on_gpu and (vendor, precision, optimize) != ("nvidia", "fp16", True):
+        pytest.skip("too slow in Triton's interpreter")
+    folder = shared("data/superres")
+    settings = {"vendor": vendor, "ownership": ownership, "precision": precision, "optimize": optimize}
+    session = dmlc.Session(dmlc.compile(SUPERRES, weights=folder / "weights.bin", **settings), device)
+    result = session.run({"image": folder / "crop.png"}, pixels=False)["result"]
+    expected = np.load(folder / "crop_expected.npy")
+    assert np.abs(result - expected.reshape(result.shape)).max() < tolerance
