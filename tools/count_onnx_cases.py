@@ -50,5 +50,6 @@ def report():
 
 if __name__ == "__main__":
     page = ROOT / "docs" / "onnx.md"
-    before, _, after = re.split(r"(?<=<!-- counts -->\n)|(?=\n<!-- /counts -->)", page.read_text(encoding="utf-8"))
-    page.write_bytes((before + report() + after).encode())
+    text = page.read_text(encoding="utf-8")
+    before, after = text.partition("<!-- counts -->")[0], text.partition("<!-- /counts -->")[2]
+    page.write_bytes(f"{before}<!-- counts -->\n{report()}\n\n<!-- /counts -->{after}".encode())

@@ -50,7 +50,7 @@ class KnowingBuilder(RecordingBuilder):
     def sizes(self, sizes: Sequence[Size] | np.ndarray | Size, dtype: DType = DType.INT64) -> Value:
         """A tensor whose elements may be free sizes."""
         array = np.array(sizes, object)
-        array.flat = [manageable(element) for element in array.flat]
+        array.flat[:] = [manageable(element) for element in array.flat]
         if not any(isinstance(element, Expr | Ratio) for element in array.flat):
             return self.constant(array.astype(np.float64 if dtype.is_float else dtype.numpy), dtype)
         value = Value(self._fresh_name("sizes"), TensorType(dtype, array.shape))
@@ -99,7 +99,7 @@ class KnowingBuilder(RecordingBuilder):
 
     def _fold(self, op: Op, inputs: list[Value]) -> tuple[Value, ...] | None:
         types = op.output_types([x.type for x in inputs])
-        shapes = [x.shape for x in (*inputs, *types)]
+        shapes = [x.shape for x in inputs] + [x.shape for x in types]
         if any(isinstance(size, Expr) for shape in shapes for size in shape) or max(map(prod, shapes)) > _MAX_SIZES:
             return None
         results: Sequence[Any]
@@ -138,7 +138,7 @@ class KnowingBuilder(RecordingBuilder):
         for field in vars(node.op).values():
             for part in field if isinstance(field, tuple) else [field]:
                 fixed(part)
-        inputs = [x and self._elements(x) for x in node.inputs]
+        inputs = [self._elements(x) if x else None for x in node.inputs]
         self._derived.update(zip(node.outputs, evaluate_node(node, inputs, self.dims, np.float32)))
 
     def _elements(self, value: Value) -> Any:

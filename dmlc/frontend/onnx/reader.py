@@ -49,14 +49,16 @@ def read_onnx_steps(request: Request) -> tuple[Model, list[Step]]:
         return source.build(sizes | empty, free)
 
     graph, steps = at_valid_defaults(build, source.inputs.defaults(), {*request.defines, *request.defaults})
-    return Model(request.path.stem, graph, (request.path, *source.reader.files, *source.weight_files)), steps
+    files = (request.path, *source.reader.files, *source.weight_files)
+    parameters = {value.name: value for value in graph.constants if value.is_parameter}
+    return Model(request.path.stem, graph, files, parameters=parameters), steps
 
 
 class _Source:
     """A parsed model, which can be built at any sizes."""
 
     def __init__(self, request: Request) -> None:
-        self.file, self.custom = str(request.path), request.custom
+        self.file, self.custom, self.batched = str(request.path), request.custom, request.batched
         self.model, raw = parse_model(request.path, request.content)
         self.reader = TensorReader(request.path if request.content is None else None)
         self.weight_files = [request.weights] if isinstance(request.weights, Path) else []
@@ -82,7 +84,7 @@ class _Source:
         b = KnowingBuilder(free)
         functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         importer = Importer(b, self.file, self.reader, functions, self.custom)
-        ports = [self.images.mark(port) for port in self.inputs.ports(sizes)]
+        ports = [self.batched(self.images.mark(port)) for port in self.inputs.ports(sizes)]
         inputs = {port: Value(port.name, TensorType(port.dtype, port.shape)) for port in ports}
         b.booleans.update(value for port, value in inputs.items() if port.boolean)
         items: dict[str, Item] = {port.name: value for port, value in inputs.items()}

@@ -35,7 +35,8 @@ def if_(c: Call, condition: Value, *, then_branch: Message, else_branch: Message
 
 @converts("Loop")
 def loop(c: Call, count: int | None = None, going: Any = None, *state: Item, body: Message) -> tuple[Item, ...]:
-    checks_condition, steps = going is not None, []
+    checks_condition = going is not None
+    steps: list[list[Item]] = []
     going = going or c.scope.importer.constant(np.array(True))
     while (count is None or len(steps) < count) and (not checks_condition or c.require("condition", going).item()):
         supported(len(steps) < MAX_ITERATIONS, f"unrolling more than {MAX_ITERATIONS} iterations")

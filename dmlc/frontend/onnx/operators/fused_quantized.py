@@ -43,7 +43,8 @@ def concat(c: Call, scale: Value, zero_point: Value, *inputs: Value, axis: int) 
 
 @converts("com.microsoft.QGemm")
 def gemm(c: Call, *inputs: Any, alpha: float = 1.0, trans_a: int = 0, trans_b: int = 0) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = (*inputs, None, None, None)[:9]
+    absent: list[Any] = [None] * 3
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = [*inputs, *absent][:9]
     a, b = swap_last(c, a) if trans_a else a, swap_last(c, b) if trans_b else b
     total = add_all(c, c.op("matrix_multiply_integer", a, a_zero, b, b_zero), bias)
     y = c.op("mul", c.cast(total, DType.FLOAT32), c.op("mul", c.op("mul", a_scale, alpha), b_scale))
