@@ -26,6 +26,7 @@ def generate(
     name: str | None = None,
     embed_weights: bool = False,
     tests: bool = False,
+    train: str | None = None,
     depfile: PathLike | None = None,
     **settings: Any,
 ) -> list[Path]:
@@ -37,15 +38,22 @@ def generate(
         raise Error("a test program needs the model's path, to find its goldens")
     emitter = import_module(f"dmlc.emit.{emit}")
     sources: list[Path] = []
+    notes: dict[str, str] = {}
     if isinstance(model, Program):
-        if settings:
-            raise Error(f"this Program is compiled already, so {', '.join(settings)} cannot change")
+        if settings or train:
+            raise Error(f"this Program is compiled already, so {', '.join(settings) or 'train'} cannot change")
         program = model
+    elif train:
+        if tests or emit != "cpp":
+            raise Error("training programs are written as C++, and have no goldens")
+        from dmlc.train.export import export
+
+        program, sources, notes = export(model, train, settings)
     else:
         compiled = compilation(model, **getattr(emitter, "compile_settings", dict)(settings))
         program, sources = compiled.program, list(compiled.model.sources)
     program = replace(program, variants=tuple(v for v in program.variants if v.vendor not in OTHER_DEVICES))
-    files = emitter.emit(program, name=name, **({"embed_weights": True} if embed_weights else {}))
+    files = emitter.emit(program, name=name, **({"embed_weights": True} if embed_weights else {})) | notes
 
     if tests and isinstance(model, str | os.PathLike):
         from dmlc.emit.cpp.goldens import emit_test

@@ -131,6 +131,10 @@ class Op:
         """The same outputs from simpler operators, for a target that cannot take the node as it is."""
         return None
 
+    def has_gradient(self, node: Node) -> bool:
+        """A node that has none is trained through its decomposition."""
+        return type(self).gradient is not Op.gradient
+
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
         """The gradient for each input (None if it has none), given one for each output (None if unused)."""
         raise Error(f"{node.name}: {self.name} has no gradient rule, so it cannot be trained through")

@@ -4,7 +4,7 @@
     python tools/train_superres.py measure graphs/superres.safetensors
 
 Options that this script does not know go to `dmlc train`. The pictures come with scikit-image, whose documentation
-gives each of them as public domain or CC0.
+gives each of those trained on as public domain or CC0.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ TRAINING = {
     "retina": 1,
 }
 DRAWN_SHARE = 5
-HELD_OUT = ("chelsea", "camera", "cell")
+HELD_OUT = ("chelsea", "camera", "coins", "cell")
 
 # Shrinking a picture first sharpens it, and hides its noise and JPEG blocks.
 _SCALES = (1, 0.8, 0.65, 0.5)

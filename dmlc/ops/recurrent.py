@@ -13,6 +13,7 @@ from dmlc.graph import Node, Value
 from dmlc.op import OPS, Array, Namespace, Op
 from dmlc.ops.clip import Clip
 from dmlc.ops.fields import expect, expect_same_dtype
+from dmlc.ops.lstm_gradient import lstm_gradient
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.tensor import DType, TensorType
 
@@ -151,7 +152,7 @@ class Recurrent(Op):
 
     def _run(self, on: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
         given = {name: x for name, x in self._named(inputs).items() if x is not None}
-        _, steps, batch, features = on.shape(inputs[0])
+        steps, (batch, features) = int(on.shape(inputs[0])[1]), on.shape(inputs[0])[2:]
         hidden, directions = on.shape(inputs[2])[3], self.direction_count
         rows = on.reshape(given.pop("input"), steps * batch, features)
         lengths = on.reshape(given.pop("lengths"), batch, 1) if "lengths" in given else None
@@ -162,7 +163,7 @@ class Recurrent(Op):
         results = []
         for index in range(directions):
             own = {name: parts[index] for name, parts in matrices.items()}
-            sequence, state = self._run_direction(on, index, rows, int(steps), own, lengths)
+            sequence, state = self._run_direction(on, index, rows, steps, own, lengths)
             results.append([on.reshape(sequence, steps, 1, batch, hidden)])
             results[-1] += [on.reshape(part, 1, 1, batch, hidden) for part in state]
         return tuple(on.join(parts, 1) for parts in zip(*results))
@@ -252,6 +253,16 @@ class LongShortTermMemory(Recurrent):
     clip_threshold: float = 0.0
     use_clip_threshold: bool = False
     couple_input_forget: bool = False
+
+    def has_gradient(self, node: Node) -> bool:
+        usual = tuple(OPS[name]() for name in self.usual_activations) * self.direction_count
+        is_plain = not (self.use_clip_threshold or self.couple_input_forget or any(node.inputs[6:]))
+        return is_plain and self.activation_descs == usual and node.output.shape[0] <= MAX_UNROLLED_STEPS
+
+    def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
+        if not self.has_gradient(node):
+            return super().gradient(b, node, *grads)
+        return lstm_gradient(b, node, grads, [self.direction == "backward", True][: self.direction_count])
 
     def _cell(self, on: Any, own: Mapping[str, Any], *activations: Op) -> tuple[Any, Any]:
         gate, candidate, squash = activations

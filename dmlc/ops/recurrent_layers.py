@@ -12,7 +12,7 @@ from dmlc.op import OPS
 from dmlc.ops.fields import Ints, expect, expect_positive
 from dmlc.ops.movement import join
 from dmlc.ops.recurrent import GatedRecurrentUnit, LongShortTermMemory, Recurrent, RecurrentNetwork
-from dmlc.ops.slicing import narrow
+from dmlc.ops.slicing import narrow, split
 from dmlc.ops.views import reshape, transpose, with_rank
 
 # For each of DirectML's gates, its place among PyTorch's.
@@ -107,7 +107,8 @@ def _stack(
         shape, initial = (kind.gate_count * hidden, *columns), Initial(spread=hidden**-0.5)
         full_names = [f"{name}_l{index}{side}" for side in ("", "_reverse")[:directions] for name in names]
         weights = [b.parameter(True, name, x.dtype, shape, initial) for name in full_names]
-        return join(b, *(narrow(b, w, 0, gate * hidden, hidden) for w in weights for gate in _GATE_ORDER[kind]), axis=0)
+        gates = [split(b, weight, axis=0, count=kind.gate_count) for weight in weights]
+        return join(b, *(parts[gate] for parts in gates for gate in _GATE_ORDER[kind]), axis=0)
 
     last_states = []
     for index in range(layers):

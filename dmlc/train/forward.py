@@ -9,7 +9,6 @@ from dmlc.dims import hint, product
 from dmlc.errors import Error
 from dmlc.frontend.model import Model
 from dmlc.graph import Node, Value
-from dmlc.op import Op
 from dmlc.ops.normalization import BatchNormalization, BatchNormalizationTraining
 from dmlc.ops.recurrent import Recurrent
 from dmlc.ops.terms import Term, Terms
@@ -63,9 +62,9 @@ class Forward:
             if all(name in self.statistics for name in names):
                 return [self._normalize_by_batch(op, names, *filter(None, inputs))]
         outputs = b.apply_all(op, *inputs)
-        if type(op).gradient is not Op.gradient or self._differentiated.isdisjoint(node.outputs):
+        added, is_truncated = b.nodes[-1], self._truncate and isinstance(op, Recurrent)
+        if self._differentiated.isdisjoint(node.outputs) or (op.has_gradient(node) and not is_truncated):
             return outputs
-        added = b.nodes[-1]
         parts = op.unroll(b, added, self._carry) if isinstance(op, Recurrent) else op.decompose(b, added)
         return [parts] if isinstance(parts, Value) else parts or outputs
 

@@ -15,11 +15,13 @@ from dmlc.dims import Shape, recording_guards
 from dmlc.dml.program import Port, Program, State
 from dmlc.errors import Error, Unsupported, warn
 from dmlc.frontend.model import Model
-from dmlc.graph import Value
+from dmlc.graph import Node, Value
 from dmlc.ops.fields import resized
+from dmlc.ops.recurrent import Recurrent
 from dmlc.ops.terms import Term, Terms, unwrap
 from dmlc.ops.views import filled
 from dmlc.options import choice
+from dmlc.passes.rewrite import Replacement, Rewriter, rewrite
 from dmlc.tensor import DType, TensorType
 from dmlc.train.backward import differentiate
 from dmlc.train.forward import Forward
@@ -112,7 +114,8 @@ class _Assembly:
             for pair in self.model.state:
                 keep(self._carried(pair), carried[pair.output])
             self._report(loss, norm, f.cast(f.not_(failed), dtype=DType.FLOAT32))
-        return self._finish("step")
+        model = self._finish("step")
+        return replace(model, graph=rewrite(model.graph, _unrolled))
 
     def _measure(self) -> tuple[list[Measured], dict[str, Value]]:
         """Each loss, and the outputs that feed the model's own state."""
@@ -173,6 +176,11 @@ class _Assembly:
         graph = self.b.finish(self.model.graph.dims, self.inputs, self.outputs)
         settings = {name: value for name, value in self.model.settings.items() if name != "memory_budget"}
         return Model(f"{self.model.name}_{purpose}", graph, settings=settings, state=tuple(self.state))
+
+
+def _unrolled(b: Rewriter, node: Node) -> Replacement:
+    """As steps, the forward pass can be fused, and shares its input's projection with the backward pass."""
+    return node.op.decompose(b, node) if isinstance(node.op, Recurrent) else None
 
 
 def _pair(name: str, initial: np.ndarray | None = None) -> State:

@@ -27,6 +27,7 @@ def _print_cmake_module(context: click.Context, _: click.Parameter, asked: bool)
 @click.option("--name", help="Names the files and the class; the model's name by default.")
 @click.option("--embed-weights", is_flag=True, help="Put the weights in a C++ source file.")
 @click.option("--tests", is_flag=True, help="Also write the model's goldens as a C++ test program.")
+@click.option("--train", metavar="step|evaluate|predict", help="Write this part of training, by the spec's `train:`.")
 @click.option("--depfile", type=PATH, help="Also write a Make rule that lists the files read.")
 @click.option(
     "--cmake-module",
