@@ -12,11 +12,14 @@ from dmlc.errors import import_extra
 
 
 def compile_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """ONNX has no strides and no feature levels. What it has no operator for is decomposed."""
+    """ONNX has no strides and no feature levels. What it has no operator for is decomposed.
+
+    ONNX runtimes pad channels to their vector width, so widening a thin output costs them nothing.
+    """
     import_extra("onnx", "onnx")
     from dmlc.emit.onnx.model import OPERATORS
 
-    return {"feature_level": "6.4", **settings, "layout": "nchw", "operators": OPERATORS}
+    return {"feature_level": "6.4", "bets": ["thin_outputs"], **settings, "layout": "nchw", "operators": OPERATORS}
 
 
 def emit(program: Program, *, name: str | None = None) -> Files:

@@ -51,8 +51,9 @@ def build_model(program: Program) -> onnx.ModelProto:
         _name_output(w, port, values.get(index_of.get(("output", port.name), -1)))
 
     ports = [list(map(_value_info, side)) for side in (program.inputs, program.outputs)]
+    nodes, initializers = w.needed_for([port.name for port in program.outputs])
     model = helper.make_model(
-        helper.make_graph(w.nodes, program.name, ports[0], ports[1], w.initializers),
+        helper.make_graph(nodes, program.name, ports[0], ports[1], initializers),
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="dmlc",
@@ -77,10 +78,7 @@ def _name_output(w: Writer, port: Port, value: tuple[str, Shape] | None) -> None
     w.scope = port.name
     name = w.reshape(*value, port.shape) if value else w.constant(np.zeros(hints(port.shape), port.dtype.numpy))
     name = w.cast(name, bool) if port.boolean else name
-    # Nothing reads the last node's value yet, so that node can bear the port's name itself.
-    if not w.nodes or list(w.nodes[-1].output) != [name]:
-        w.node("Identity", name)
-    w.nodes[-1].output[0] = port.name
+    w.nodes.append(helper.make_node("Identity", [name], [port.name], w.fresh(f"{port.name}/Identity")))
 
 
 def _value_info(port: Port) -> onnx.ValueInfoProto:

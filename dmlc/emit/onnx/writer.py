@@ -28,6 +28,7 @@ class Writer:
         self._inputs = inputs
         self._counts = {port.name: 1 for port in (*inputs, *outputs)}
         self._known: dict[Hashable, str] = {}
+        self._before_reshape: dict[str, tuple[str, Shape | None]] = {}
 
     def fresh(self, name: str) -> str:
         unique = name
@@ -69,6 +70,8 @@ class Writer:
 
     def reshape(self, x: str, old: Shape | None, new: Shape) -> str:
         """Prefers a constant shape, in which 0 keeps a size and -1 stands for the rest."""
+        if old != new:
+            x, old = self._before_reshape.get(x, (x, old))
         if old == new:
             return x
         kept = [
@@ -76,7 +79,18 @@ class Writer:
         ]
         if sum(isinstance(size, Expr) for size in kept) == 1:
             kept = [-1 if isinstance(size, Expr) else size for size in kept]
-        return self.node("Reshape", x, self.ints(kept))
+        result = self.node("Reshape", x, self.ints(kept))
+        self._before_reshape[result] = x, old
+        return result
+
+    def needed_for(self, outputs: Sequence[str]) -> tuple[list[Any], list[Any]]:
+        """The nodes and the initializers on which those values depend."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        return nodes[::-1], [tensor for tensor in self.initializers if tensor.name in needed]
 
     def _sum(self, size: Size) -> str:
         assert isinstance(size, Expr)
