@@ -34,17 +34,17 @@ def build_on_standin(folder, sources, flags=()):
 
 
 class Built:
-    """Several Programs, by name, in one library. Each of them is compiled as a separate source file would be."""
+    """Several Programs, by name, in one library. With `unity`, all are compiled as one source file."""
 
-    def __init__(self, folder, programs, embedded=()):
+    def __init__(self, folder, programs, embedded=(), unity=False):
         self.folder, self.programs, self.embedded = folder, programs, embedded
         for name, program in programs.items():
             generate(program, folder, name=name, embed_weights=name in embedded)
         classes = {name: describe(program, name)["class_name"] for name, program in programs.items()}
-        includes = "".join(f'#include "{name}_graph.h"\n' for name in programs)
+        includes = "".join(f'#include "{name}_graph.{"cpp" if unity else "h"}"\n' for name in programs)
         each = " ".join(f'X("{name}", {cls})' for name, cls in classes.items())
         (folder / "graphs.inc").write_text(f"{includes}#define FOR_EACH_GRAPH(X) {each}\n")
-        sources = [Path(__file__).with_name("app.cpp"), *folder.glob("*.cpp")]
+        sources = [Path(__file__).with_name("app.cpp"), *([] if unity else folder.glob("*.cpp"))]
         # With its own copy of the standard library, all of its allocations go through its operator new.
         self.exports = ctypes.CDLL(
             str(build_on_standin(folder, sources, ["-static-libstdc++", "-Wl,--exclude-libs,ALL"]))

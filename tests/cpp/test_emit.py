@@ -1,7 +1,9 @@
 """The generated files as text, and as real compilers see them."""
 
+import os
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -87,9 +89,6 @@ def test_no_macro_can_be_a_members_name(compilers, output, compiler):
 
 
 def test_output_is_the_same_from_run_to_run_and_from_any_folder(tmp_path):
-    import os
-    import sys
-
     shutil.copytree(SUPERRES.parent, tmp_path / "elsewhere")
     for seed, model in enumerate([SUPERRES, tmp_path / "elsewhere" / SUPERRES.name]):
         command = [sys.executable, "-m", "dmlc", "compile", model, "-o", tmp_path / str(seed), "--precision", "fp16"]

@@ -1,7 +1,6 @@
 """Compiled C++ on the stand-in, which fails any test that breaks DirectML's or D3D12's rules or leaks."""
 
 from ctypes import byref, c_void_p
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,7 +11,6 @@ import dmlc
 from dmlc.compiler import compilation
 from dmlc.dml.program import Capabilities, specialize
 from dmlc.ops.evaluate import evaluate
-from dmlc.plan.variant import plan_variant
 from tests.cpp.app import Buffer, Built, Failure, Graph
 from tests.standin.control import DEVICE_HUNG, E_INVALIDARG
 from tests.support import GRAPHS, SUPERRES, random
@@ -46,20 +44,12 @@ outputs: [y]
 """
 
 
-def in_partitions():
-    """Super-resolution with a partition for each node."""
-    compiled = compilation(SUPERRES, vendor="amd")
-    graph = compiled.stages[0][-1].graph
-    split = replace(graph, partition_starts=frozenset(graph.nodes))
-    return replace(compiled.program, variants=(plan_variant(split, compiled.options, None, "nchw", "fp32"),))
-
-
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     programs = {
         "dml": dmlc.compile(SUPERRES, precision="fp16"),
         "app": dmlc.compile(SUPERRES, precision="fp16", ownership="app"),
-        "split": in_partitions(),
+        "tiled": dmlc.compile(SUPERRES, vendor="amd", memory_budget="400KiB", defaults={"height": 48, "width": 16}),
         "accumulator": dmlc.compile(ACCUMULATOR),
         "blocks": dmlc.compile(BLOCKS),
         "lstm": dmlc.compile(GRAPHS / "lstm.yaml"),
@@ -116,8 +106,8 @@ def test_a_recurrent_graph_matches_the_cpu_device(app):
 def test_overrides(built):
     with built.app(vendor="nvidia") as app:
         assert app.graph("dml", 4, 4, layout="nchw", precision="fp32").variant == ("nchw", "fp32")
-        with pytest.raises(Failure, match="split: it was compiled without a variant"):
-            app.graph("split", 4, 4, layout="nhwc")
+        with pytest.raises(Failure, match="tiled: it was compiled without a variant"):
+            app.graph("tiled", 48, 16, layout="nhwc")
         app.finish()
     with built.app(vendor="intel", fp16=False) as app:
         assert_upscales(app.graph("dml", 6, 8, layout="nhwc"), 6, 8)
@@ -177,10 +167,10 @@ def test_release_upload_frees_the_weights_that_directml_owns(app):
     assert_upscales(graph, 6, 8)
 
 
-@pytest.mark.parametrize("name", ["dml", "split"])
+@pytest.mark.parametrize("name", ["dml", "tiled"])
 def test_a_frame_allocates_and_creates_nothing(app, name):
-    graph = app.graph(name, 6, 8)
-    buffers = graph.buffers(frame(6, 8)[0])
+    graph = app.graph(name, 48, 16)
+    buffers = graph.buffers(frame(48, 16)[0])
     calls, allocations = app.machine.calls, app.exports.allocation_count()
     assert allocations > 0
     graph.dispatch(*buffers)
@@ -193,9 +183,9 @@ def test_a_frame_allocates_and_creates_nothing(app, name):
 
 def test_graphs_share_the_apps_directml_device_descriptors_and_temporary(app):
     app.call("app_make_dml")
-    graphs = [Graph(app, "dml"), Graph(app, "split")]
+    graphs = [Graph(app, "dml"), Graph(app, "tiled")]
     for graph in graphs:
-        graph.create(6, 8, lent=True)
+        graph.create(48, 16, lent=True)
     assert app.machine.live["IDMLDevice"] == 1 and not app.machine.live["ID3D12DescriptorHeap"]
     with pytest.raises(Failure, match="call use_descriptors first"):
         graphs[0].call("initialize")
@@ -207,15 +197,15 @@ def test_graphs_share_the_apps_directml_device_descriptors_and_temporary(app):
         graph.call("use_descriptors", first)
         graph.call("use_temporary", byref(temporary))
         graph.call("initialize")
-    for wait in [graph.record(frame(6, 8)[0]) for graph in graphs]:
-        assert_allclose(wait()[0], frame(6, 8)[1], atol=1e-2)
+    for wait in [graph.record(frame(48, 16)[0]) for graph in graphs]:
+        assert_allclose(wait()[0], frame(48, 16)[1], atol=1e-2)
 
 
 def test_partitions_can_be_submitted_separately(app):
-    graph = app.graph("split", 11, 5)
-    assert graph.partitions > 5
-    assert_upscales(graph, 11, 5)
-    image, expected = frame(11, 5, seed=1)
+    graph = app.graph("tiled", 47, 13)
+    assert graph.partitions > 3
+    assert_upscales(graph, 47, 13)
+    image, expected = frame(47, 13, seed=1)
     inputs, outputs = graph.buffers(image)
     for partition in range(graph.partitions):
         graph.dispatch(inputs, outputs, partition)

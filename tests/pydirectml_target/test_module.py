@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 
 import dmlc
 from dmlc.golden import Suite, assert_close
@@ -43,8 +44,6 @@ def test_superres_reproduces_its_goldens(tmp_path, settings):
 
 
 def test_the_module_runs_as_a_script_at_the_inputs_size(tmp_path, monkeypatch):
-    from PIL import Image
-
     weights = shared("data/superres/weights.bin")
     assert cli("compile", SUPERRES, "-o", tmp_path, "--emit", "pydirectml", "--weights", weights).exit_code == 0
     crop = np.asarray(Image.open(shared("data/superres/crop.png")).convert("RGB")) / 255
@@ -86,8 +85,6 @@ def test_examples_compile(tmp_path, name):
 
 
 def test_dmlc_run_upscales_a_picture(tmp_path):
-    from PIL import Image
-
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)).save(tmp_path / "in.png")
     pictures = []
     for device in ("pydirectml", "cpu"):

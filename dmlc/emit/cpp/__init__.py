@@ -26,7 +26,7 @@ _TEMPLATES = templates(
     HERE / "templates",
     string_literal=string_literal,
     listed=lambda names: fill(", ".join(names) + ",", 120, initial_indent="    ", subsequent_indent="    "),
-    members=lambda items, owner: ", ".join(f"{owner}.{item.member}" for item in items),
+    members=lambda items, owner: braces(f"{owner}.{item.member}" for item in items),
     indexed=lambda items, array: braces(f"{array}[{index}]" for index in range(len(items))),
 )
 

@@ -218,10 +218,9 @@ protected:
 
     Status resize_to(Sizes dims) { return reported(now_ ? instantiate(dims) : detail::refuse(not_created)); }
 
-    // Records the partitions from `first` up to but not including `last`.
-    Status record(ID3D12GraphicsCommandList* list, const Buffer* inputs, const Buffer* outputs, UINT64 frame,
-                  size_t first, size_t last) {
-        return reported(dispatch(list, inputs, outputs, frame, first, last));
+    Status record(ID3D12GraphicsCommandList* list, std::initializer_list<Buffer> inputs,
+                  std::initializer_list<Buffer> outputs, UINT64 frame, size_t partition) {
+        return reported(dispatch(list, inputs.begin(), outputs.begin(), frame, partition));
     }
 
     static constexpr size_t all_partitions = ~size_t{0};
@@ -457,12 +456,12 @@ private:
     }
 
     Status dispatch(ID3D12GraphicsCommandList* list, const Buffer* inputs, const Buffer* outputs, UINT64 frame,
-                    size_t first, size_t last) {
+                    size_t only) {
         DMLC_TRY(ready(list));
         Instance& now = *now_;
         const size_t count = now.partitions.size();
-        if (first == 0 && last == all_partitions) last = count;
-        else if (first >= count) return detail::refuse("it has " + std::to_string(count) + " partitions");
+        const size_t first = only == all_partitions ? 0 : only, last = only == all_partitions ? count : only + 1;
+        if (last > count) return detail::refuse("it has " + std::to_string(count) + " partitions");
         DMLC_TRY(check_ports(inputs, outputs));
 
         set_heap(list);
