@@ -21,7 +21,7 @@ class Runner:
     """`open_device` must be picklable. A new process takes over after each error, in case the device was lost."""
 
     def __init__(self, open_device: Callable[[], Device], seconds: float = CHECK_SECONDS) -> None:
-        self._open_device, self._seconds = open_device, seconds
+        self._open_device, self.seconds = open_device, seconds
         # What the device says of itself, once it has been opened.
         self.device: dict[str, Any] = {}
 
@@ -60,7 +60,7 @@ class Runner:
     def _receive(self, worker: Any, pipe: Any) -> Any:
         """The worker's next message, or a text that says why there is none."""
         try:
-            return pipe.recv() if pipe.poll(self._seconds) else f"there was no answer within {self._seconds:g} s"
+            return pipe.recv() if pipe.poll(self.seconds) else f"there was no answer within {self.seconds:g} s"
         except (EOFError, OSError):
             worker.join()
             code = worker.exitcode

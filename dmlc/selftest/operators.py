@@ -48,7 +48,7 @@ X, Y = _floats(2, 4, 4, 6), _floats(2, 4, 4, 6, seed=1)
 POSITIVE, UNIT = np.abs(X) + 1.1, X * 0.45
 CHANNELS = [_floats(1, 4, 1, 1, seed=seed) for seed in range(3)]
 VARIANCE = np.abs(CHANNELS[0]) + 0.5
-WINDOW = {"window_size": 3, "strides": [2, 1], "start_padding": 1, "end_padding": 1}
+WINDOW: dict[str, Any] = {"window_size": 3, "strides": [2, 1], "start_padding": 1, "end_padding": 1}
 POOLED = _floats(2, 4, 2, 6, seed=2)
 
 
@@ -142,7 +142,11 @@ def _images() -> Iterator[NodeCase]:
     yield _node("average_pooling_grad", POOLED, output_shape=X.shape, **WINDOW)
     yield _node("max_pooling_grad", X, POOLED, **WINDOW)
     yield _node("max_unpooling", _floats(1, 1, 2, 2), _u32([[[[0, 6], [9, 15]]]]), output_shape=[1, 1, 4, 4])
-    centred = {"scales": [1, 1, 2, 2], "input_pixel_offsets": [0.5] * 4, "output_pixel_offsets": [-0.5] * 4}
+    centred: dict[str, Any] = {
+        "scales": [1, 1, 2, 2],
+        "input_pixel_offsets": [0.5] * 4,
+        "output_pixel_offsets": [-0.5] * 4,
+    }
     for mode in ("nearest", "linear"):
         yield _node("upsample", X, factor=2, mode=mode, reaches="resample")
         yield _node("resize", X, size=[7, 5], mode=mode, reaches="resample")

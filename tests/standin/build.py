@@ -92,7 +92,7 @@ class Headers:
                 yield result, method, [part for part in parts if part not in ("", "void")]
 
 
-def _guid(text):
+def guid_literal(text):
     value = uuid.UUID(text)
     return f"GUID{{{', '.join(map(hex, value.fields[:3]))}, {{{', '.join(map(hex, value.bytes[8:]))}}}}}"
 
@@ -100,10 +100,10 @@ def _guid(text):
 def _shim(headers, interface):
     # IDMLDevice1's calls are logged as IDMLDevice's, and so on.
     label = interface.rstrip("123456789")
-    known = " || ".join(f"asked == {_guid(headers.iids[name])}" for name in headers.lineage(interface))
+    known = " || ".join(f"asked == {guid_literal(headers.iids[name])}" for name in headers.lineage(interface))
     lines = [
         f"template <> struct Shim<{interface}> : {interface}, Object {{",
-        f"static constexpr GUID iid = {_guid(headers.iids[interface])};",
+        f"static constexpr GUID iid = {guid_literal(headers.iids[interface])};",
         f'Shim() : Object("{label}", static_cast<{interface}*>(this)) {{}}',
         f"static bool implements(REFIID asked) {{ return {known}; }}",
     ]

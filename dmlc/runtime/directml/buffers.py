@@ -1,13 +1,12 @@
 """Buffers.
 
-Every command list finds its buffers in the COMMON state and leaves them so. Lists can then follow one another in any order,
-and the caller's own work can come between submissions, when buffers decay to COMMON in any case.
+Every command list finds its buffers in the COMMON state and leaves them so. Lists can then follow one another in any
+order, and the caller's own work can come between submissions, when buffers decay to COMMON in any case.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from copy import copy
 from typing import Any
 
 from dmlc.errors import Error
@@ -33,9 +32,10 @@ class GpuBuffer:
         self._barriers: dict[int, tuple[Any, Any]] = {}
 
     def __del__(self) -> None:
-        if (spares := self.returns_to) is not None:
-            self.returns_to = None
-            spares.append(copy(self))
+        if self.returns_to is not None and self.resource.address:
+            spare = GpuBuffer(self.resource, self.size)
+            spare.identity = self.identity  # So that lists recorded for this buffer serve again.
+            self.returns_to.append(spare)
 
     @classmethod
     def allocate(cls, queue: Queue, size: int, heap: int = d3d12.D3D12_HEAP_TYPE_DEFAULT) -> GpuBuffer:

@@ -32,14 +32,16 @@ def open_queue(libraries: Libraries, wanted: str | int, timeout: float, debug_la
     adapters = choose_adapters(libraries, wanted)
     try:
         if debug_layer:
-            libraries.create("D3D12GetDebugInterface", family, d3d12.ID3D12Debug).EnableDebugLayer()
+            debug = libraries.create("D3D12GetDebugInterface", family, d3d12.ID3D12Debug)
+            debug.EnableDebugLayer()
         adapter, device = _create_device(libraries, family, adapters)
+        kind = d3d12.D3D12_COMMAND_LIST_TYPE_DIRECT if adapter.graphics else d3d12.D3D12_COMMAND_LIST_TYPE_COMPUTE
+        handle = device.CreateCommandQueue(d3d12.ID3D12CommandQueue, d3d12.D3D12_COMMAND_QUEUE_DESC(kind))
+        return adapter, Queue(device, handle, timeout)
     except CallError as error:
+        family.release()  # The error's traceback would keep them.
         error.hint = _HINTS.get(error.code, "")
         raise
-    kind = d3d12.D3D12_COMMAND_LIST_TYPE_DIRECT if adapter.graphics else d3d12.D3D12_COMMAND_LIST_TYPE_COMPUTE
-    handle = device.CreateCommandQueue(d3d12.ID3D12CommandQueue, d3d12.D3D12_COMMAND_QUEUE_DESC(kind))
-    return adapter, Queue(device, handle, timeout)
 
 
 def _create_device(libraries: Libraries, family: Family, adapters: list[Adapter]) -> tuple[Adapter, d3d12.ID3D12Device]:

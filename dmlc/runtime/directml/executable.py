@@ -39,7 +39,9 @@ class DirectMLExecutable(Executable):
         self._inputs, self._outputs = variant.with_role("input"), variant.with_role("output")
         self._recordings: list[Recording] = []
         self._closed = False
-        self._weights = self._shared = self._temporary = None
+        self._weights: Range | None = None
+        self._shared: Range | None = None
+        self._temporary: Range | None = None
         if self._graphs:
             self._initialize()
 

@@ -11,8 +11,6 @@ from dmlc.runtime.directml.abi.com import CallError
 from dmlc.runtime.directml.descs import Marshaller
 from dmlc.tensor import DType
 
-_ASK_WHY = "--debug-layer makes DirectML say why"
-
 
 def check_dtypes(partition: Partition, supported: Collection[DType]) -> None:
     for operator in partition.operators:
@@ -44,7 +42,7 @@ def compile_graph(device: dml.IDMLDevice1, partition: Partition, flags: int) -> 
     except CallError as error:
         first, last = partition.operators[0], partition.operators[-1]
         error.message = f"the graph from {first.name} to {last.name}: {error.message}"
-        error.origin, error.hint = first.origin, _ASK_WHY
+        error.origin = first.origin
         raise
 
 
@@ -53,7 +51,7 @@ def _create_operator(device: dml.IDMLDevice1, marshaller: Marshaller, operator: 
         return device.CreateOperator(dml.IDMLOperator, marshaller.address(marshaller.operator(operator.desc)))
     except CallError as error:
         error.message = f"{operator.name} ({operator.desc.type}): {error.message}"
-        error.origin, error.hint = operator.origin, _ASK_WHY
+        error.origin = operator.origin
         raise
 
 

@@ -40,7 +40,7 @@ class Libraries:
         if not hasattr(library, entry_point):
             hint = REDISTRIBUTABLE if name == "directml" else ""
             raise DeviceError(f"{library._name} has no {entry_point}: it is too old, or another library", hint=hint)
-        function = library[entry_point]
+        function: Any = library[entry_point]
         function.restype, function.argtypes = c_uint32, [*parameters, c_void_p, c_void_p]
         function.errcheck = partial(checked, entry_point)
         return create(function, family, interface, *arguments)

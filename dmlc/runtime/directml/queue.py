@@ -13,7 +13,7 @@ from typing import Any
 
 from dmlc.errors import DeviceError, Error
 from dmlc.runtime.directml.abi import d3d12
-from dmlc.runtime.directml.abi.com import CallError, pointers, result_name
+from dmlc.runtime.directml.abi.com import CallError, Result, pointers, result_name
 from dmlc.runtime.directml.events import close_event, open_event, wait_for_event
 
 CLEANUP_THREAD = "dmlc-directml-cleanup"
@@ -21,6 +21,7 @@ CLEANUP_THREAD = "dmlc-directml-cleanup"
 MAX_LISTS_PER_BATCH = 16
 MAX_BATCHES_IN_FLIGHT = 8
 
+_MISUSE = {Result.E_INVALIDARG, Result.DXGI_ERROR_INVALID_CALL}
 _REMOVED = 2**64 - 1
 # Waits are made in slices, so that Ctrl+C gets through on Windows.
 _SLICE_MILLISECONDS = 100
@@ -145,6 +146,8 @@ class Queue:
         if reason:
             error.message += f": the device was removed, because of {result_name(reason)}"
         notes = [error.hint, *self._take_messages(d3d12.D3D12_MESSAGE_SEVERITY_WARNING)]
+        if not self.debug_messages and _MISUSE & {reason, getattr(error, "code", 0)}:
+            notes.append("--debug-layer may say why")
         error.hint = "\n  ".join(filter(None, notes))
         if reason or isinstance(error, Lost):
             self._end(f"the device is lost, so open a new session: {error}")
@@ -166,14 +169,12 @@ class Queue:
     def _end(self, why: str) -> None:
         """Release every object: D3D12 has one device for each adapter, and replaces a removed one only then."""
         self._ended = why
-        objects = list(self.device.family)
         last = self.batch.ticket - 1
 
         def release_when_idle() -> None:
             while self._fence.GetCompletedValue() < last:
                 time.sleep(0.01)
-            for held in objects:
-                held.release()
+            self.device.family.release()
             self._in_flight.clear()
 
         if self._fence.GetCompletedValue() >= last:

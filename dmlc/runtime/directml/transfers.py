@@ -87,4 +87,4 @@ class Transfers:
 def _mapped(staging: GpuBuffer, size: int, *, reads: bool) -> np.ndarray:
     address = c_void_p()
     staging.resource.Map(0, d3d12.D3D12_RANGE(0, size if reads else 0), byref(address))
-    return np.frombuffer((c_uint8 * staging.size).from_address(address.value or 0), np.uint8, size)
+    return np.frombuffer(memoryview((c_uint8 * staging.size).from_address(address.value or 0)), np.uint8, size)

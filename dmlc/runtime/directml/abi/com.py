@@ -45,14 +45,14 @@ def result_name(code: int) -> str:
 class CallError(DeviceError):
     """A call gave a failing HRESULT, which is `code`."""
 
-    code = 0
+    def __init__(self, function: str, code: int = 0) -> None:
+        super().__init__(f"{function} failed with {result_name(code)}")
+        self.code = code
 
 
-def checked(name: str, code: int, *_: Any) -> None:
+def checked(function: str, code: int, *_: Any) -> None:
     if code & 0x8000_0000:
-        error = CallError(f"{name} failed with {result_name(code)}")
-        error.code = code
-        raise error
+        raise CallError(function, code)
 
 
 class HRESULT:
@@ -88,7 +88,7 @@ class Method:
         self.name, self.label = name, f"{owner.__name__}::{name}"
 
     def __get__(self, instance: IUnknown, owner: type) -> Callable[..., Any]:
-        """Bound on first use, and then found in the instance's own dictionary."""
+        """Bound on first use, and then found in the instance's own dictionary. It does not keep the instance alive."""
         if not instance.address:
             raise DeviceError(f"{self.label} was called on a released object")
         bound = vars(instance)[self.name] = self.bind(instance)
@@ -165,8 +165,12 @@ class IUnknown:
     __del__ = release
 
 
-# Objects that were created from one another. A removed device can be replaced only once all are released.
-Family = WeakSet[IUnknown]
+class Family(WeakSet[IUnknown]):
+    """Objects that were created from one another. A removed device can be replaced only once all are released."""
+
+    def release(self) -> None:
+        for member in list(self):
+            member.release()
 
 
 def pointers(objects: Sequence[IUnknown]) -> ctypes.Array[c_void_p]:
