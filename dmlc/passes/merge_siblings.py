@@ -82,7 +82,7 @@ def _merged(b: Rewriter, family: Sequence[Sibling]) -> tuple[Value, ...]:
     x, dtype = b.replaced.get(first.operands[0], first.operands[0]), first.output.dtype
     axis = 1 if isinstance(op, Gemm) and op.trans_b == "none" else 0
     with b.at(first.name, first.origin):
-        joined = np.concatenate([sibling.node.operands[1].data for sibling in family], axis)  # type: ignore[arg-type]
+        joined = np.concatenate([sibling.node.operands[1].data for sibling in family], axis)
         inputs = [x, b.constant(joined, dtype, "+".join(sibling.node.operands[1].name for sibling in family))]
         if any(sibling.node.inputs[2] for sibling in family):
             inputs.append(b.constant(np.concatenate(list(map(_bias, family))), dtype, f"{first.name}.bias"))

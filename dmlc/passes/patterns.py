@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,12 +63,12 @@ def as_affine(node: Node | None) -> Affine | None:
     return Affine(x, scale, shift) if np.isfinite(scale).all() and np.isfinite(shift).all() else None
 
 
-def _affine_terms(node: Node) -> tuple[Value, np.ndarray | float, np.ndarray | float] | None:
+def _affine_terms(node: Node) -> tuple[Value, Any, Any] | None:
     op = node.op
     if op.name == "affine":
         return node.operands[0], vars(op)["alpha"], vars(op)["beta"]
     if op.name == "identity" and vars(op)["scale_bias"]:
-        return node.operands[0], *vars(op)["scale_bias"]
+        return node.operands[0], vars(op)["scale_bias"][0], vars(op)["scale_bias"][1]
     if isinstance(op, BatchNormalization) and not op.fused_activation:
         parameters = [data.astype(np.float64) for data in map(constant_of, node.inputs[1:]) if data is not None]
         if len(parameters) < 4:
@@ -81,8 +81,14 @@ def _affine_terms(node: Node) -> tuple[Value, np.ndarray | float, np.ndarray | f
     left, right = node.operands
     if (data := constant_of(right)) is not None:
         data = data.astype(np.float64)
-        terms = {"add": (1.0, data), "sub": (1.0, -data), "mul": (data, 0.0), "div": (1 / data, 0.0)}
-        return left, *terms[op.name]  # type: ignore[return-value]
+        terms: dict[str, tuple[Any, Any]] = {
+            "add": (1.0, data),
+            "sub": (1.0, -data),
+            "mul": (data, 0.0),
+            "div": (1 / data, 0.0),
+        }
+        return left, *terms[op.name]
     if (data := constant_of(left)) is not None and op.name != "div":
-        return right, *{"add": (1.0, data), "sub": (-1.0, data), "mul": (data, 0.0)}[op.name]  # type: ignore[return-value]
+        terms = {"add": (1.0, data), "sub": (-1.0, data), "mul": (data, 0.0)}
+        return right, *terms[op.name]
     return None

@@ -90,7 +90,8 @@ class _Window(_OneInput):
         super().__init__(node)
         self.reach, self.stride, self.has_halo = reach, stride, reach > stride
         self.padding = {name: vars(node.op)[name] for name in ("start_padding", "end_padding") if name in vars(node.op)}
-        self.before, self.after = [amounts[-2] for amounts in self.padding.values()] or (0, 0)
+        self.before: Size = self.padding.get("start_padding", (0, 0))[-2]
+        self.after: Size = self.padding.get("end_padding", (0, 0))[-2]
 
     def needs(self, rows: Rows) -> Rows:
         start, stop = rows.start * self.stride - self.before, (rows.stop - 1) * self.stride + self.reach - self.before

@@ -152,7 +152,7 @@ def _tiled(graph: Graph, stretches: Sequence[Sequence[Rule]], bands: int) -> Gra
                 parts.append(_band(b, stretch, {x: edges[x][band] for x in results}, b.replaced, f"@{band}"))
             starts.append(len(b.nodes))
             for value in results:
-                with b.at(value.name, value.producer and value.producer.origin):
+                with b.at(value.name, (value.producer or node).origin):
                     b.replaced[value] = b.op("join", *(part[value] for part in parts), axis=ROWS)
                 b.replaced[value].name = value.name
     tiled = b.finish(graph.dims, graph.inputs, {port: b.replaced.get(x, x) for port, x in graph.outputs.items()})

@@ -34,7 +34,7 @@ def blockwise(task: Task) -> Compute | None:
         return None
     blocks = _blocks(task.output_shape, memory_order(output.strides), vars(op).get("axes", ()))
     is_simple = output.dtype == DType.FLOAT32 and not vars(op).get("scale_bias")
-    direct = (_IN_ONE_STEP.get(op.name) or as_clamp(op)) if is_simple else None
+    direct: Callable[..., Any] | None = (_IN_ONE_STEP.get(op.name) or as_clamp(op)) if is_simple else None
     finish = task.finisher()
 
     def whole(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

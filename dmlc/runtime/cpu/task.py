@@ -47,7 +47,7 @@ class Task:
     def finisher(self) -> Finish:
         activation = vars(self.op).get("fused_activation")
         if activation is None:
-            return lambda values, out: values is out or np.copyto(out, values)
+            return lambda values, out: None if values is out else np.copyto(out, values)
         if clamp := as_clamp(activation):
             return clamp
         return lambda values, out: np.copyto(out, activation.compute(np, values))
