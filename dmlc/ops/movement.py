@@ -210,10 +210,11 @@ def pad(
     for axis, before, after in zip(
         axes, per_axis("start", start, len(axes)), per_axis("end", start if end is None else end, len(axes))
     ):
-        starts[axis], ends[axis] = max(before, 0), max(after, 0)
-        kept = x.shape[axis] + min(before, 0) + min(after, 0)
+        # Asked this way, a free amount that is 0 at the defaults is not held to 0.
+        starts[axis], ends[axis] = (amount if amount >= 0 else 0 for amount in (before, after))
+        kept = x.shape[axis] + before - starts[axis] + after - ends[axis]
         expect(kept >= 0, f"cannot crop a size of {x.shape[axis]} to {kept}")
-        x = narrow(b, x, axis, -min(before, 0), kept)
+        x = narrow(b, x, axis, starts[axis] - before, kept)
     if all(amount == 0 for amount in starts + ends):
         return x
     return b.apply(

@@ -21,6 +21,9 @@ SYMBOLIC = {
     "expand": """s = Shape(x) e = Equal(s, rest) t = Where(e, one, s) z = Expand(half, t) y = Add(x, z)""",
     "positions": """s = Shape<start = 3>(x) n = Squeeze(s) a = Squeeze(zero) d = Squeeze(one) m = Add(n, n)
                     r = Range(n, m, d) f = Cast<to = 1>(r) y = Add(x, f)""",
+    "whole windows": """s = Shape<start = 3>(x) r = Mod(s, four) d = Sub(four, r) p = Mod(d, four)
+                        pads = Concat<axis = 0>(zero, p) q = Pad(x, pads, , three) n = Shape<start = 3>(q)
+                        count = Div(n, four) t = Concat<axis = 0>(zero, zero, zero, count, four) y = Reshape(q, t)""",
     "size as data": "n = Size(x) f = Cast<to = 1>(n) y = Div(x, f)",
 }
 
@@ -177,3 +180,10 @@ def test_import_never_overwrites_the_weights_that_it_reads(tmp_path):
     spec = imported(model("(float[9] x) => (float[9] y) { y = Add(x, w) }", w=random(9)), tmp_path)
     result = cli("import", tmp_path / "model.onnx", "--weights", spec.with_suffix(".safetensors"), "-o", spec)
     assert result.exit_code == 2 and "would be overwritten" in result.output
+
+
+def test_a_reshape_that_undoes_one_inside_a_layer_survives_import(tmp_path):
+    nodes = "a = MatMul(x, w) b = Reshape(a, rows) y = Relu(b)"
+    graph = model(f"(float[2, 3, 4] x) => (float[6, 5] y) {{ {nodes} }}", w=random(4, 5), rows=[6, 5])
+    inputs = {"x": random(2, 3, 4)}
+    assert_close(run(imported(graph, tmp_path), inputs), reference(graph, inputs))

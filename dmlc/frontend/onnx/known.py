@@ -22,14 +22,15 @@ from dmlc.tensor import DType, TensorType
 # Lists of sizes are short. Anything longer is data, and is left to the device.
 _MAX_SIZES = 256
 _MAX_FILLS = 8
-# Sums of windows and paddings can square a size's terms at every layer. Past this many, it is fixed instead.
-_MAX_TERMS = 12
+# Sums of windows and paddings can square a size's terms at every layer. Past this length, it is fixed instead.
+_MAX_CHARACTERS = 160
 _MAX_EVALUATED = 2**26
 _REDUCTIONS: dict[str, Any] = {"sum": np.sum, "multiply": np.prod}
 
 
 def manageable(size: Any) -> Any:
-    return int(size) if isinstance(size, Expr) and len(size.terms) > _MAX_TERMS else size
+    terms = size.terms if isinstance(size, Expr) else ()
+    return int(size) if sum(len(factor.text) for term in terms for factor in term) > _MAX_CHARACTERS else size
 
 
 class KnowingBuilder(RecordingBuilder):

@@ -24,7 +24,7 @@ from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
 from dmlc.frontend.onnx.protos import Message
 from dmlc.frontend.onnx.storage import TensorReader, parse_model
 from dmlc.frontend.spec.steps import Step
-from dmlc.frontend.weight_files import open_weights
+from dmlc.frontend.weight_files import open_weights, source_files
 from dmlc.frontend.weights import StoredWeights
 from dmlc.graph import Graph, Value
 from dmlc.tensor import DType, TensorType
@@ -61,7 +61,7 @@ class _Source:
         self.file, self.custom, self.batched = str(request.path), request.custom, request.batched
         self.model, raw = parse_model(request.path, request.content)
         self.reader = TensorReader(request.path if request.content is None else None)
-        self.weight_files = [request.weights] if isinstance(request.weights, Path) else []
+        self.weight_files = source_files(request.weights) if isinstance(request.weights, Path) else []
         graph = self.model.graph
         with located(Origin(self.file)):
             self.opsets = _checked_opsets(self.model)

@@ -45,10 +45,16 @@ def _same(x: Any) -> Any:
     return x
 
 
+def _floor_divide(a: Size, b: Size) -> Size:
+    """Of two ways to write it, the one in which `n + (k - n % k) % k`, n padded to whole windows, is a single term."""
+    terms = a.terms.items() if isinstance(a, Expr) and isinstance(b, int) and b > 0 else ()
+    return -ceil_div(-a, b) if any(factors and count < 0 and count % b for factors, count in terms) else a // b
+
+
 def _truncating_divide(a: Size, b: Size) -> Size:
     if not b:
         raise NotSymbolic
-    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+    return _floor_divide(a, b) if (a >= 0) == (b > 0) else -(-a // b)
 
 
 def _parts(x: Any, exact: bool = True) -> tuple[Size, int]:
@@ -91,7 +97,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b: _add(a, b, -1),
     "mul": _multiply,
     "div": _divide,
-    "floor": lambda x: operator.floordiv(*_parts(x, exact=False)),
+    "floor": lambda x: _floor_divide(*_parts(x, exact=False)),
     "ceil": lambda x: ceil_div(*_parts(x, exact=False)),
 }
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
@@ -100,7 +106,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
     "neg": operator.neg,
     "div": _truncating_divide,
-    "modulus_floor": operator.mod,
+    "modulus_floor": lambda a, b: a - _floor_divide(a, b) * b,
     "abs": lambda x: x if x >= 0 else -x,
     "max": max,
     "min": min,

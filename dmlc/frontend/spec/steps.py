@@ -36,6 +36,7 @@ class RecordingBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Step] = []
+        self._named: set[Value] = set()
         self._in_step = False
 
     def ops(self, name: str, /, *inputs: Any, **fields: Any) -> tuple[Value, ...]:
@@ -53,12 +54,14 @@ class RecordingBuilder(Builder):
     ) -> tuple[Value, ...]:
         if self._in_step:
             return build()
-        first_new, self._in_step = len(self.nodes), True
+        self._in_step = True
         try:
             outputs = build()
         finally:
             self._in_step = False
-        if not {x.producer for x in outputs}.isdisjoint(self.nodes[first_new:]):
+        # A call that adds no node can still uncover a value that an earlier one kept inside.
+        if any(x.producer and x not in self._named for x in outputs):
+            self._named.update(outputs)
             given = tuple(self.on_device(x) if isinstance(x, Value) else x for x in inputs)
             self.steps.append(Step(self.scope, op, given, fields, outputs))
         return outputs
