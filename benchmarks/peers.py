@@ -23,7 +23,7 @@ import click
 import numpy as np
 
 from benchmarks.cases import CASES
-from benchmarks.sides import OURS, PEERS, PRECISION, reference
+from benchmarks.sides import EXTRA, OURS, PEERS, PRECISION, reference
 from dmlc.runtime.timing import measure
 
 # The most that an output may differ from the reference, as a share of the reference's norm.
@@ -36,7 +36,7 @@ def contestant(name: str, side: str, device: str, models: Path, pipe: Connection
     try:
         with slots:
             start = monotonic()
-            ready = (OURS | PEERS[device])[side](CASES[name], models, device)
+            ready = (OURS | EXTRA | PEERS[device])[side](CASES[name], models, device)
             ready.batch(2)
         pipe.send({"output": ready.output, "prepare_s": monotonic() - start})
         while seconds := pipe.recv():
@@ -135,7 +135,7 @@ def main(
     names = list(names or [name for name, case in CASES.items() if case.path(models).exists()])
     sides = list(dict.fromkeys(["dmlc", *(sides or OURS | PEERS[device])]))
     results = compete(names, sides, device, models, seconds, patience)
-    for others in ([side for side in sides if side in group] for group in (PEERS[device], ["dmlc -O0"])):
+    for others in ([side for side in sides if side in group] for group in (PEERS[device], ["dmlc -O0"], EXTRA)):
         if others:
             compare(results, others)
     errors = {name: [results[name][side].get("error", np.nan) for side in sides] for name in names}

@@ -124,4 +124,6 @@ def _onnx_runtime(case: Case, models: Path, device: str) -> Ready:
 
 
 OURS = {"dmlc": _dmlc, "dmlc -O0": partial(_dmlc, optimize=False)}
+# Only when asked for by name.
+EXTRA = {"dmlc in 64 MiB": partial(_dmlc, memory_budget="64MiB")}
 PEERS = {"cuda": {"torch.compile": _torch_compile, "JAX": _jax}, "cpu": {"ONNX Runtime": _onnx_runtime}}

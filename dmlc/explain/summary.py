@@ -18,6 +18,7 @@ from dmlc.ops.views import View
 from dmlc.passes.pipeline import Stage
 from dmlc.plan.arena import Arena, plan_arena
 from dmlc.plan.resources import RESOURCE_RULES
+from dmlc.runtime.cuda import runs_on_cpu
 from dmlc.tensor import NHWC, DType, packed_strides, same_addresses
 
 FORMAT_VERSION = 1
@@ -60,6 +61,7 @@ def summarize(compilation: Compilation) -> Summary:
         "inputs": [_port(port) for port in program.inputs],
         "outputs": [_port(port) for port in program.outputs],
         "operators": operators,
+        "cuda_runs_on_cpu": [x.name for x in variant.operators if x.desc.type != HOST and runs_on_cpu(x.desc)],
         "macs": sum(row["macs"] for row in operators),
         "fp16_macs": sum(row["macs"] for row in operators if row["dtype"] == DType.FLOAT16.value),
         "macs_as_written": sum(hint(n.op.macs(n.input_types, [x.type for x in n.outputs])) for n in written.nodes),

@@ -79,11 +79,13 @@ def resource_table(summary: Summary) -> Table:
     half = sum(partition["allow_half_precision"] for partition in partitions)
     rows = [
         ["weights", byte_size(resources["weight_bytes"]), f"{kept} stay; {rules['weights']}"],
-        ["intermediates", byte_size(summary["intermediate_bytes"]), "exact for cpu and cuda, an estimate for DirectML"],
+        ["intermediates", byte_size(summary["intermediate_bytes"]), "exact for cpu, an estimate for DirectML and cuda"],
         ["shared", byte_size(resources["shared_bytes"]), "passed from one partition to another"],
         *([name, "at creation", rule] for name, rule in rules.items() if name != "weights"),
         ["partitions", str(len(partitions)), f"{half} with ALLOW_HALF_PRECISION_COMPUTATION"],
     ]
+    if on_cpu := summary["cuda_runs_on_cpu"]:
+        rows.append(["cuda fallbacks", str(len(on_cpu)), f"copied to the host and run there: {', '.join(on_cpu)}"])
     return Table(["resource", "size", "rule"], rows, ["size"])
 
 

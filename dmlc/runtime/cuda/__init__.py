@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import Any
 
-from dmlc.errors import DeviceError
+from dmlc.errors import DeviceError, install_hint
 from dmlc.runtime.cuda.support import runs_on_cpu as runs_on_cpu
 from dmlc.runtime.device import Device
 
@@ -16,7 +16,7 @@ from dmlc.runtime.device import Device
 def open_device(**settings: Any) -> Device:
     """`CudaDevice` lists the settings."""
     if not (find_spec("torch") and find_spec("array_api_compat")):
-        raise DeviceError("the cuda device needs PyTorch", hint="pip install 'dmlc[cuda]'")
+        raise DeviceError("the cuda device needs PyTorch", hint=install_hint("cuda"))
     from dmlc.runtime.cuda.device import CudaDevice
 
     return CudaDevice(**settings)

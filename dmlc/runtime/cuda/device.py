@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
@@ -20,6 +22,8 @@ from dmlc.runtime.device import Device, Executable
 
 # What DirectML asks of a binding, and vector loads too.
 _ALIGNMENT = 16
+# Results in pinned memory save a copy. A caller who keeps them all gets ordinary arrays after this many.
+_MOST_PINNED_RESULTS = 32
 
 
 class Block:
@@ -57,6 +61,7 @@ class CudaDevice(Device):
         self.fuses = bool(fuse)
         self._unfinished: deque[_Ticket] = deque()
         self._ticket = _Ticket()
+        self._lent: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
         self._finishing = threading.Lock()
         # Recorded only once a transfer or a ticket needs it, so that dispatches follow each other closely.
         self._computed: Any = None
@@ -97,7 +102,11 @@ class CudaDevice(Device):
         return memory.data
 
     def host_bytes(self, size: int) -> np.ndarray:
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.on_gpu).numpy()
+        if not self.on_gpu or len(self._lent) >= _MOST_PINNED_RESULTS:
+            return super().host_bytes(size)
+        array = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        self._lent[id(array)] = array
+        return array
 
     def upload(self, target: Block, data: np.ndarray) -> None:
         if not self.on_gpu:
@@ -173,12 +182,14 @@ class CudaDevice(Device):
     def capture(self, run: Callable[[], None], pool: Any = None) -> torch.cuda.CUDAGraph:
         """Record what `run` queues. `torch.cuda.graph` would also drain the GPU and empty the allocator."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._captures):
+        with ExitStack() as stack:
+            if gc.isenabled():  # Freeing another graph would spoil the capture.
+                gc.disable()
+                stack.callback(gc.enable)
+            stack.enter_context(torch.cuda.stream(self._captures))
             graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                run()
-            finally:
-                graph.capture_end()
+            stack.callback(graph.capture_end)
+            run()
         return graph
 
     def _record_computed(self) -> Any:

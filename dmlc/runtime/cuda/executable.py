@@ -14,6 +14,7 @@ import torch
 from dmlc.dims import hint
 from dmlc.dml.memory import pack_weights
 from dmlc.dml.program import Variant
+from dmlc.errors import Unsupported, warn
 from dmlc.plan.arena import find_lifetimes, pack
 from dmlc.runtime.cuda.library import library_step
 from dmlc.runtime.cuda.steps import Buffers, Step, typed
@@ -38,39 +39,49 @@ class CudaExecutable(Executable):
             for i, buffer in enumerate(variant.buffers)
             if buffer.role == "weight"
         }
-        if device.fuses:
-            from dmlc.runtime.cuda.fused.schedule import describe_gpu, plan_waves, tuned_steps
-
-            waves = plan_waves(variant, describe_gpu(device.torch_device), sizes, constants)
-            self._allocate(
-                [{i for work in wave for i in (*work.reads, *work.writes)} for wave in waves], sizes, constants
-            )
-            self.steps = list(tuned_steps(waves, device, partial(self._scratch, sizes)))
-        else:
+        if not (device.fuses and self._load_fused(variant, dict(sizes), dict(constants))):
             self.steps = [library_step(operator) for operator in variant.operators]
             self._allocate([step.reads | step.writes for step in self.steps], sizes, constants)
         # For each set of addresses, what replays the steps; None until they are bound a second time.
         self._replays: dict[tuple[int, ...], list[Callable[[], None]] | None] = {}
-        self._pool = torch.cuda.graph_pool_handle() if device.on_gpu else None
+        # The other graphs share its memory for PyTorch's temporaries.
+        self._first_graph: torch.cuda.CUDAGraph | None = None
 
     def dispatch(self, inputs: Mapping[str, Block], outputs: Mapping[str, Block]) -> None:
         blocks = [(inputs if port.role == "input" else outputs)[port.name] for port in self.ports.values()]
         self.device.acquire(blocks)
         key = tuple(block.address for block in blocks)
-        replay = self._replays.get(key)
-        if replay is None:
-            buffers = self.buffers | {index: block.data for index, block in zip(self.ports, blocks)}
-            with self.device.computing():
-                if key not in self._replays:
-                    self._run_directly(buffers, key)
-                    return
-                replay = self._replays[key] = self._capture(buffers)
-        for part in replay:
-            part()
+        if replay := self._replays.get(key):
+            for part in replay:
+                part()
+            return
+        buffers = self.buffers | {index: block.data for index, block in zip(self.ports, blocks)}
+        with self.device.computing():
+            if not self.device.on_gpu:
+                _run(self.steps, buffers)
+                return
+            # Also before a capture: cuDNN and cuBLAS set themselves up once for each thread, and not during one.
+            self._run_noticing_waits(buffers)
+            self._replays[key] = self._capture(buffers) if key in self._replays else None
+        if len(self._replays) > _GRAPHS_KEPT:
+            del self._replays[next(iter(self._replays))]
 
     def close(self) -> None:
         self.device.wait(self.device.submit())
         self._replays.clear()
+
+    def _load_fused(self, variant: Variant, sizes: dict[int, int], constants: dict[int, torch.Tensor]) -> bool:
+        from dmlc.runtime.cuda.fused import schedule
+
+        try:
+            waves = schedule.plan_waves(variant, schedule.describe_gpu(self.device.torch_device), sizes, constants)
+            touched = [{i for work in wave for i in (*work.reads, *work.writes)} for wave in waves]
+            self._allocate(touched, sizes, constants)
+            self.steps = list(schedule.tuned_steps(waves, self.device, partial(self._scratch, sizes)))
+        except Unsupported as refusal:
+            warn(f"running on PyTorch's own kernels, which is slower: {refusal.message}")
+            return False
+        return True
 
     def _allocate(self, touched: Sequence[Collection[int]], sizes: dict[int, int], constants: Buffers) -> None:
         """`touched` has the buffers that are in use together, in order."""
@@ -89,23 +100,21 @@ class CudaExecutable(Executable):
             typed(data, DType.FLOAT16).uniform_(generator=generator)
         return self.buffers | ports
 
-    def _run_directly(self, buffers: Buffers, key: tuple[int, ...]) -> None:
-        if not self.device.on_gpu:
-            return _run(self.steps, buffers)
-        for step in self.steps:
-            with _noticing_waits() as waits:
+    def _run_noticing_waits(self, buffers: Buffers) -> None:
+        with _warning_of_waits() as caught:
+            for step in self.steps:
+                caught.clear()
                 step.run(buffers)
-            step.capturable &= not any("synchroniz" in str(warning.message) for warning in waits)
-        if len(self._replays) == _GRAPHS_KEPT:
-            del self._replays[next(iter(self._replays))]
-        self._replays[key] = None
-        return None
+                step.capturable &= not any("synchroniz" in str(warning.message) for warning in caught)
 
     def _capture(self, buffers: Buffers) -> list[Callable[[], None]]:
         replay: list[Callable[[], None]] = []
         for capturable, group in groupby(self.steps, lambda step: step.capturable):
             run = partial(_run, list(group), buffers)
-            replay.append(self.device.capture(run, self._pool).replay if capturable else self.device.computing()(run))
+            if capturable:
+                graph = self.device.capture(run, self._first_graph and self._first_graph.pool())
+                self._first_graph = self._first_graph or graph
+            replay.append(graph.replay if capturable else self.device.computing()(run))
         return replay
 
 
@@ -115,13 +124,12 @@ def _run(steps: Sequence[Step], buffers: Buffers) -> None:
 
 
 @contextmanager
-def _noticing_waits() -> Iterator[list[warnings.WarningMessage]]:
+def _warning_of_waits() -> Iterator[list[warnings.WarningMessage]]:
     """Collects PyTorch's warning for each call that makes the host wait for the GPU."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
-        caught.clear()
         try:
             yield caught
         finally:

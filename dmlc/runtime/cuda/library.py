@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import array_api_compat.torch as xp
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -103,4 +104,19 @@ def _gemm(op: Any, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None) -> 
     return op.compute(xp, a, b, c)
 
 
-_CALLS: dict[str, Callable[..., torch.Tensor]] = {"convolution": _convolution, "gemm": _gemm}
+def _padding(op: Any, x: torch.Tensor) -> torch.Tensor:
+    x = _widened(x)
+    if op.padding_mode == "constant":
+        y = torch.full(
+            [sum(sizes) for sizes in zip(x.shape, op.start_padding, op.end_padding)], op.padding_value, dtype=x.dtype
+        )
+        y[tuple(slice(start, start + size) for start, size in zip(op.start_padding, x.shape))] = x
+        return y
+    for axis, (start, end) in enumerate(zip(op.start_padding, op.end_padding)):
+        if start or end:
+            along = op.replace(start_padding=(start,), end_padding=(end,))
+            x = x.index_select(axis, torch.as_tensor(along.compute(np, np.arange(x.shape[axis]))))
+    return x
+
+
+_CALLS: dict[str, Callable[..., torch.Tensor]] = {"convolution": _convolution, "gemm": _gemm, "padding": _padding}

@@ -10,7 +10,7 @@ from dmlc.tensor import DType
 # PyTorch stores these, and has next to no arithmetic for them. The narrower two compute in a wider signed type.
 _UNSIGNED = {DType.UINT16, DType.UINT32, DType.UINT64}
 # Operators whose definition needs NumPy, and for which library.py has a PyTorch call.
-_IN_LIBRARY = {"convolution"}
+_IN_LIBRARY = {"convolution", "padding"}
 
 
 def runs_on_cpu(desc: OperatorDesc) -> bool:

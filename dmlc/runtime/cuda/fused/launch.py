@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+from subprocess import CalledProcessError
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from dmlc.errors import Unsupported
 from dmlc.runtime.cuda.fused.source import Argument, Gpu, Kernel
 from dmlc.runtime.cuda.steps import Buffers, typed
 
@@ -19,7 +21,10 @@ def describe_gpu(device: torch.device) -> Gpu:
     if device.type == "cpu":
         return Gpu("interpreter", 90, 4, 227 * 1024, interpreted=True)
     found = torch.cuda.get_device_properties(device)
-    shared_bytes = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
+    try:
+        shared_bytes = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
+    except (RuntimeError, CalledProcessError) as error:  # It builds its launchers with a C compiler.
+        raise Unsupported(f"Triton does not start: {error}") from None
     return Gpu(found.name, found.major * 10 + found.minor, found.multi_processor_count, shared_bytes)
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from dmlc.runtime.cuda.fused.tasks import Map
 
 _CACHE_LINE = 128
+# Anything larger is likely a table, of which little is read.
+_MOST_PREFETCHED = 6 << 20
 
 
 class Gpu(NamedTuple):
@@ -185,8 +187,8 @@ class Source:
         for argument, name in list(self._arguments.items()):
             memory = argument.memory
             data = self._constants.get(memory) if isinstance(memory, int) else memory
-            lines = 0 if data is None else data.nbytes // _CACHE_LINE
-            if threads <= lines <= programs * threads * 8:
+            lines = 0 if data is None or data.is_meta else data.nbytes // _CACHE_LINE
+            if 0 < lines <= min(programs * threads * 8, _MOST_PREFETCHED // _CACHE_LINE):
                 share = max(threads, power_of_two(-(-lines // programs)))
                 start = self.pointer(memory, argument.dtype) if argument.block else name
                 step = _CACHE_LINE * 8 // argument.dtype.bits

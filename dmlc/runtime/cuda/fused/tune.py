@@ -14,7 +14,7 @@ import torch
 import triton
 from triton.runtime.cache import get_cache_manager
 
-from dmlc.errors import DeviceError
+from dmlc.errors import Unsupported
 from dmlc.runtime.cuda.fused.launch import Launch, compile_kernel, fingerprint
 from dmlc.runtime.cuda.fused.source import Gpu, Kernel
 from dmlc.runtime.cuda.steps import Buffers
@@ -44,7 +44,7 @@ def choose(
     for key, kernels in open_choices.items():
         usable = [kernel for kernel in kernels if not isinstance(compiled[fingerprint(kernel)], Exception)]
         if not usable:
-            raise DeviceError(f"Triton cannot compile a kernel: {compiled[fingerprint(kernels[0])]}")
+            raise Unsupported(f"Triton cannot compile a kernel: {compiled[fingerprint(kernels[0])]}")
         chosen[key] = _name(usable[0])
         if len(kernels) > 1:
             buffers = buffers or scratch()
