@@ -101,3 +101,19 @@ def test_onnx_node_cases_survive_the_round_trip():
             wrong.append(f"{case.name}: {error}")
     assert not wrong, "\n".join(wrong)
     assert right >= 1000
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "{op: conv, channels: 3, kernel: 3, padding: 1}",
+        "{op: conv, channels: 8, kernel: 3, stride: 2, padding: same}",
+        "{op: max_pool, kernel: 3, stride: 2, ceil_mode: true}",
+        "{op: avg_pool, kernel: 3, stride: 2, padding: 1, ceil_mode: true}",
+        "{op: avg_pool, kernel: 3, stride: 2, padding: same, include_padding: false}",
+    ],
+)
+@pytest.mark.parametrize("size", [(8, 8), (7, 10)])
+def test_padding_that_follows_a_free_dimension(node, size):
+    spec = f"dmlc: 1\ndims: {{h: 8, w: 8}}\ninputs: {{x: [1, 4, h, w]}}\nnodes: {{y: {node}}}".encode()
+    assert_same_as_written(spec, {"x": random(1, 4, *size)}, dict(zip("hw", size)), seed=0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dmlc.dims import Expr, Shape, hint, hints, product
 from dmlc.emit.onnx.call import Call, converts
 from dmlc.emit.onnx.pointwise import DIRECT
@@ -13,13 +15,26 @@ from dmlc.ops.resample import Resample
 from dmlc.tensor import DType
 
 
-def geometry(call: Call) -> dict[str, Any]:
+def geometry(call: Call, *, padded: bool = False) -> dict[str, Any]:
+    """`padded` says that the input has been through `_padded`."""
     fields = call.fields
-    pads = fields["start_padding"] + fields["end_padding"]
-    if any(isinstance(amount, Expr) for amount in pads):
+    pads = None if _pads_vary(call) else fields["start_padding"] + fields["end_padding"]
+    if pads is None and not padded:
         raise Unsupported("its padding depends on a free dimension", hint="give a number, or fix the size with -D")
     attributes = {"strides": fields["strides"], "pads": pads, "dilations": fields["dilations"] or None}
     return attributes | {"group": fields.get("group_count"), "kernel_shape": fields.get("window_size")}
+
+
+def _pads_vary(call: Call) -> bool:
+    return any(isinstance(amount, Expr) for amount in call.fields["start_padding"] + call.fields["end_padding"])
+
+
+def _padded(call: Call, x: str, fill: float = 0) -> str:
+    """An attribute cannot follow a free dimension, so such padding is a node of its own."""
+    if not _pads_vary(call):
+        return x
+    pads = call.w.ints((0, 0, *call.fields["start_padding"], 0, 0, *call.fields["end_padding"]))
+    return call.w.node("Pad", x, pads, call.scalar(fill))
 
 
 @converts("convolution")
@@ -29,11 +44,11 @@ def _convolution(call: Call) -> str:
     if fields["mode"] == "convolution":
         bounds = [[-1] * len(window), [-size - 1 for size in window], range(2, 2 + len(window)), [-1] * len(window)]
         weights = w.node("Slice", weights, *(w.ints(list(values)) for values in bounds))
-    inputs = call.input(0), weights, call.input(2, call.result.shape[1:2])
-    attributes = geometry(call) | {"kernel_shape": window}
-    if fields["direction"] == "forward":
-        return w.node("Conv", *inputs, **attributes)
-    return w.node("ConvTranspose", *inputs, output_padding=hints(fields["output_padding"]), **attributes)
+    x, bias, forward = call.input(0), call.input(2, call.result.shape[1:2]), fields["direction"] == "forward"
+    attributes = geometry(call, padded=forward) | {"kernel_shape": window}
+    if forward:
+        return w.node("Conv", _padded(call, x), weights, bias, **attributes)
+    return w.node("ConvTranspose", x, weights, bias, output_padding=hints(fields["output_padding"]), **attributes)
 
 
 @converts("gemm")
@@ -58,19 +73,30 @@ def _gemm(call: Call) -> str:
 @converts("max_pooling")
 def _max_pooling(call: Call) -> Sequence[str]:
     indices = next(iter(call.operator.desc.outputs[1:]), None)
-    values, *rest = call.w.multiple("MaxPool", 2 if indices else 1, call.input(0), **geometry(call))
-    return [values, call.w.cast(rest[0], indices.dtype)] if indices else [values]
+    if not indices:
+        dtype = call.result.dtype
+        lowest = -np.inf if dtype.is_float else np.iinfo(dtype.numpy).min
+        return [call.w.node("MaxPool", _padded(call, call.input(0), lowest), **geometry(call, padded=True))]
+    values, positions = call.w.multiple("MaxPool", 2, call.input(0), **geometry(call))
+    return [values, call.w.cast(positions, indices.dtype)]
 
 
 @converts("average_pooling")
 def _average_pooling(call: Call) -> str:
-    counted = int(call.fields["include_padding"])
-    return call.w.node("AveragePool", call.input(0), count_include_pad=counted, **geometry(call))
+    w, counted = call.w, int(call.fields["include_padding"])
+
+    def pooled(x: str) -> str:
+        return w.node("AveragePool", _padded(call, x), count_include_pad=counted, **geometry(call, padded=True))
+
+    y = pooled(call.input(0))
+    if counted or not _pads_vary(call):
+        return y
+    return w.node("Div", y, pooled(w.node("Expand", call.scalar(1), w.ints((1, 1, *call.tensor(0).sizes[2:])))))
 
 
 @converts("lp_pooling")
 def _lp_pooling(call: Call) -> str:
-    return call.w.node("LpPool", call.input(0), p=call.fields["p"], **geometry(call))
+    return call.w.node("LpPool", _padded(call, call.input(0)), p=call.fields["p"], **geometry(call, padded=True))
 
 
 @converts("softmax", "log_softmax", "hardmax")
