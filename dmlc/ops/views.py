@@ -200,6 +200,8 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
         stretching = [size for size in sizes if size != 1]
         if len(set(hints(stretching)) - {1}) > 1:
+            # The guard that this records lets a frontend solve for a free dimension that fits.
+            equal(*sorted(stretching, key=hint)[-2:])
             raise Error(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
         common.append(max(stretching, key=lambda size: hint(size) != 1, default=1))
     return tuple(common)

@@ -83,6 +83,13 @@ def test_a_dimension_that_is_free_in_name_only_is_solved_for():
     assert dmlc.compile(graph.SerializeToString()).dims["features"] == 80
 
 
+def test_an_image_size_is_solved_for_from_a_position_embedding():
+    nodes = "patches = Conv<strides = [14, 14]>(x, w) flat = Reshape(patches, shape) y = Add(flat, positions)"
+    weights = {"w": random(2, 3, 14, 14), "shape": [0, 0, -1], "positions": random(2, 37 * 37)}
+    graph = model(f"(float[n, c, height, width] x) => (float[n, 2, 1369] y) {{ {nodes} }}", **weights)
+    assert dmlc.compile(graph.SerializeToString()).dims == {"n": 1, "c": 3, "height": 518, "width": 518}
+
+
 def test_a_cache_may_be_empty():
     graph = model("(float[past, 2] cache, float[1, 2] x) => (float[total, 2] y) { y = Concat<axis = 0>(cache, x) }")
     assert_matches(graph, {"cache": random(0, 2), "x": random(1, 2)}, dims={"past": 0})

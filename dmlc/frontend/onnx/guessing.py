@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from dmlc.dims import Guard, blame, equal, evaluate, free_dims, recording_guards
-from dmlc.errors import Error, Unsupported
+from dmlc.errors import Error, Origin, Unsupported
 
 T = TypeVar("T")
 
 _MAX_ATTEMPTS = 12
 _SIZES = range(1, 2**20)
+
+
+class InvalidNodes(Error):
+    """Nodes are invalid, at least at the sizes that were tried."""
+
+    first_origin: Origin | None = None
 
 
 def at_valid_defaults(
@@ -34,8 +41,9 @@ def at_valid_defaults(
                 raise
             except Error as error:
                 failures[key] = error
-                last = next(reversed(log.guards), None)
-                learned = _solution(last, given) | learned if last else learned
+                culprit = error.first_origin if isinstance(error, InvalidNodes) else None
+                mismatches = [guard for guard in log.guards if guard.relation == "!=" and guard.origin == culprit]
+                learned = _solution(mismatches[-1], given) | learned if mismatches else learned
             else:
                 _repeat(log.guards)
                 return result
@@ -45,14 +53,21 @@ def at_valid_defaults(
     raise first
 
 
-def _solution(guard: Guard, given: Collection[str]) -> dict[str, int]:
-    """If the last thing found before a failure was that two sizes differ, a dimension's value at which they agree."""
-    names = free_dims(guard.size)
-    if guard.relation != "!=" or len(names) != 1 or (name := names.pop()) in given:
-        return {}
-    sign = -1 if evaluate(guard.size, {name: _SIZES[-1]}) < 0 else 1
-    size = 1 + bisect_left(_SIZES, 0, key=lambda size: sign * evaluate(guard.size, {name: size}))
-    return {} if evaluate(guard.size, {name: size}) else {name: size}
+def _solution(mismatch: Guard, given: Collection[str]) -> dict[str, int]:
+    """A size for all of the guard's dimensions alike at which its two sides agree, if there is one."""
+    names = free_dims(mismatch.size)
+
+    def difference(size: int) -> int:
+        return evaluate(mismatch.size, dict.fromkeys(names, size))
+
+    with suppress(ZeroDivisionError):
+        sign = -1 if difference(_SIZES[-1]) < 0 else 1
+        least = 1 + bisect_left(_SIZES, 0, key=lambda size: sign * difference(size))
+        # After a stride of 2, both 2999 and 3000 give 1500, and the even one was meant.
+        for size in (least + least % 2, least):
+            if not difference(size) and names.isdisjoint(given):
+                return dict.fromkeys(names, size)
+    return {}
 
 
 def _repeat(guards: Iterable[Guard]) -> None:

@@ -17,7 +17,7 @@ from dmlc.errors import Error, Origin, Unsupported, located
 from dmlc.frontend.model import Model, Request
 from dmlc.frontend.onnx.call import Item
 from dmlc.frontend.onnx.definitions import opsets_of, schema_of
-from dmlc.frontend.onnx.guessing import at_valid_defaults
+from dmlc.frontend.onnx.guessing import InvalidNodes, at_valid_defaults
 from dmlc.frontend.onnx.importer import AfterFailure, Failure, Importer, Scope
 from dmlc.frontend.onnx.known import KnowingBuilder
 from dmlc.frontend.onnx.ports import ImageMetadata, Inputs
@@ -124,11 +124,21 @@ def _is_unchanged(node: Message, version: int) -> bool:
 
 
 def _report(failures: Sequence[Failure]) -> Error:
-    """One error for all the nodes that failed, with those that failed alike on one line."""
-    kind = Unsupported if all(isinstance(failure.error, Unsupported) for failure in failures) else Error
+    """One error for all the nodes that failed."""
     first = failures[0]
     if len(failures) == 1:
-        return kind(f"{first.operator}: {first.error.message}", first.origin, first.error.hint)
+        parts = f"{first.operator}: {first.error.message}", first.origin, first.error.hint
+    else:
+        parts = _summary(failures), Origin(first.origin.file), ""
+    if all(isinstance(failure.error, Unsupported) for failure in failures):
+        return Unsupported(*parts)
+    error = InvalidNodes(*parts)
+    error.first_origin = first.origin
+    return error
+
+
+def _summary(failures: Sequence[Failure]) -> str:
+    """Nodes that failed alike share a line."""
     alike: dict[str, list[str]] = {}
     for failure in failures:
         alike.setdefault(f"{failure.operator}: {failure.error.message}", []).append(repr(failure.origin.node))
@@ -136,4 +146,4 @@ def _report(failures: Sequence[Failure]) -> Error:
     for reason, nodes in alike.items():
         more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
         lines.append(f"  {reason}\n    at {', '.join(nodes[:_NODES_NAMED])}{more}")
-    return kind("\n".join(lines), Origin(first.origin.file))
+    return "\n".join(lines)
