@@ -15,6 +15,7 @@ from dmlc.dml.contract import MAX_ELEMENTS
 from dmlc.dml.program import Port
 from dmlc.errors import Error, Origin, located
 from dmlc.graph import Graph, Node, Value, live_nodes
+from dmlc.host import expect_memory
 from dmlc.op import OPS, Op
 from dmlc.tensor import DType, TensorType
 
@@ -111,6 +112,7 @@ class Builder:
         array = np.asarray(given)
         if array.ndim and np.squeeze(array).shape != tuple(size for size in sizes if size != 1):
             raise Error(f"the {suffix} has shape {list(array.shape)}, and {list(sizes)} is needed")
+        expect_memory(array.itemsize * prod(sizes), f"the {suffix}")
         array = array.reshape(sizes) if array.ndim else np.full(sizes, array)
         return self.constant(array, dtype, f"{self.scope}.{suffix}")
 

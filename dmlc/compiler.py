@@ -21,6 +21,7 @@ from dmlc.frontend.custom import Registry
 from dmlc.frontend.load import load_model
 from dmlc.frontend.model import Model, Request
 from dmlc.graph import Graph, Node
+from dmlc.host import memory_explained
 from dmlc.options import Options
 from dmlc.passes import pipeline
 from dmlc.passes.context import Context
@@ -66,6 +67,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@memory_explained()
 @_collector_paused()
 def compilation(
     model: ModelSource,
@@ -84,6 +86,7 @@ def compilation(
     `custom` maps operator names to blocks or functions. `calibration` replaces the spec's section of that name.
     `tuned` uses what `dmlc bench --tune` saved beside the model. `make_options` lists the other settings.
     """
+    parse.expect_settings(settings, make_options, compilation)
     options = make_options(**settings)
     request = replace(make_request(model, weights, dims, custom), defaults=defaults or {}, seed=seed)
     with recording_guards() as log:
@@ -92,7 +95,8 @@ def compilation(
     if (options.precision or loaded.settings.get("precision")) == "fp16":
         loaded = replace(loaded, calibration=read_calibration(loaded, calibration))
     tunings = read_tunings(request.path) if tuned and request.content is None else []
-    loaded = replace(loaded, sources=(*loaded.sources, *([records_path(request.path)] if tunings else [])))
+    samples = [file for sample in loaded.calibration for file in sample.sources]
+    loaded = replace(loaded, sources=(*loaded.sources, *samples, *([records_path(request.path)] if tunings else [])))
     result = compile_model(loaded, options, log.guards, tunings)
     settings.update(dims=dims, defaults=defaults, seed=seed, custom=custom, calibration=calibration, tuned=tuned)
     return replace(result, program=replace(result.program, recompile=_recompiler(request, loaded, settings)))
@@ -119,8 +123,15 @@ def make_request(
     dims: Mapping[str, int] | None,
     custom: Mapping[str, Any] | None,
 ) -> Request:
+    model = model.read() if hasattr(model, "read") else model
+    if isinstance(model, str) and "\n" in model:
+        raise Error("a model's path has a line break", hint="give a spec's text as bytes, or open its file in binary")
     if not isinstance(model, str | os.PathLike | bytes):
-        model = model.read()
+        raise Error(f"a model is a path, bytes or a binary stream, not {type(model).__name__}")
+    if not isinstance(weights, str | os.PathLike | Mapping | None):
+        raise Error(f"weights are a path or arrays by name, not {type(weights).__name__}")
+    if not isinstance(dims, Mapping | None):
+        raise Error(f"dims are sizes by name, as in {{'height': 540}}, not {type(dims).__name__}")
     return Request(
         path=Path("model" if isinstance(model, bytes) else model),
         content=model if isinstance(model, bytes) else None,

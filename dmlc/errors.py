@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+EXTRAS = {"onnx": "onnx protobuf", "cuda": "torch array-api-compat", "video": "av"}
+
 _EXCERPT_WIDTH = 100
 
 
@@ -114,7 +116,9 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise Error(
-            f"this needs {module}, which cannot be imported ({error})",
-            hint=f'install it from your dmlc checkout with: pip install ".[{extra}]"',
-        ) from error
+        raise Error(f"this needs {module}, which cannot be imported ({error})", hint=install_hint(extra)) from error
+
+
+def install_hint(extra: str) -> str:
+    """Names the packages themselves, which works wherever dmlc was installed from."""
+    return f"install what dmlc[{extra}] adds with: pip install {EXTRAS[extra]}"

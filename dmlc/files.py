@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dmlc.errors import Error
@@ -22,17 +22,21 @@ def explained(action: str, path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path, with the same suffix, that takes the place of `path` if the block succeeds."""
-    path = path.resolve() if path.is_symlink() else path
-    temporary = path.parent / f".{os.urandom(6).hex()}.partial{path.suffix}"
+    expect_writable(path)
+    target = _real(path)
+    temporary = target.parent / f".{os.urandom(6).hex()}.partial{path.suffix}"
     with explained("write", path):
-        if path.exists() and not path.is_file():
-            raise Error(f"cannot write {path}: it is not a regular file")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        new_folders = [folder for folder in target.parents if not folder.exists()]
         try:
+            target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+            temporary.replace(target)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink(missing_ok=True)
+                for folder in new_folders:
+                    folder.rmdir()
+            raise
 
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
@@ -44,11 +48,14 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
 
 
 def expect_writable(path: Path) -> None:
-    """For long work, which should not end in a refusal."""
+    """Long work asks first, so that it does not end in a refusal."""
     with explained("write", path):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise Error(f"cannot write {path}: {'it is a folder' if path.is_dir() else f'{folder} takes no files'}")
+        if path.exists() and not path.is_file():
+            raise Error(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+        # A drive that is not there has no folder at all.
+        folder = next((parent for parent in _real(path).parents if parent.exists()), Path(path.anchor))
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise Error(f"cannot write {path}: {folder} is {'read-only' if folder.is_dir() else 'not a folder'}")
 
 
 def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -58,8 +65,14 @@ def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
     sources = {identity(path) for path in inputs if path.exists()}
     for output in outputs:
-        if output.exists() and identity(output) in sources:
-            raise Error(f"{output} is also an input, and would be overwritten", hint="choose another output")
+        with explained("write", output):
+            if (target := _real(output)).exists() and identity(target) in sources:
+                raise Error(f"{output} is also an input, and would be overwritten", hint="choose another output")
+
+
+def _real(path: Path) -> Path:
+    """Where a write would land. `Path.resolve` would raise a RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def relative_to(owner: Path, written: str) -> Path:

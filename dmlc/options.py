@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
 from dmlc.errors import Error, did_you_mean
@@ -49,6 +50,15 @@ def choice(what: str, value: object, choices: Collection[str]) -> str:
     if text not in choices:
         raise Error(f"unknown {what} {value!r}", hint=did_you_mean(text, choices))
     return text
+
+
+def expect_settings(given: Collection[str], *takers: Callable[..., Any]) -> None:
+    """Refuse a keyword that none of `takers` names. Python's own refusal would name a function deep inside."""
+    parameters = [parameter for taker in takers for parameter in signature(taker).parameters.values()] if given else []
+    known = [parameter.name for parameter in parameters if parameter.default is not parameter.empty]
+    for name in given:
+        if name not in known:
+            raise Error(f"unknown setting {name!r}", hint=did_you_mean(name, known))
 
 
 def parse_vendor(vendor: str | int) -> str:

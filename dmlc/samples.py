@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from dmlc.frontend.spec.values import Scope, read, read_operand
 from dmlc.frontend.weight_files import read_array, read_arrays
 from dmlc.frontend.weights import seeded_uniform
 from dmlc.graph import Graph, Value
+from dmlc.host import expect_memory
 from dmlc.ops.evaluate import evaluate as evaluate_graph
 from dmlc.ops.pixels import complete, frames_type, to_tensor
 from dmlc.pixels import Pixels
@@ -44,9 +46,12 @@ def read_sample(
         folder = relative_to(owner, fields["data"].text())
     with located(fields["data"].origin if "data" in fields else None):
         arrays = read_test_data(folder, "input", ports) if folder else {}
+    files = sorted(folder.glob("*.pb")) if folder else []
     for port in ports:
         if (entry := entries.get(port.name)) and not isinstance(entry.content, dict):
             arrays[port.name] = read_values(entry, port, owner, given_dims)
+            if isinstance(entry.content, str) and arrays[port.name].ndim:
+                files.append(relative_to(owner, entry.content))
 
     sizes = _dims_of(graph, arrays, dims or graph.dims, given_dims)
     seed = abs(read(fields["seed"], int)) if "seed" in fields else 0
@@ -57,7 +62,7 @@ def read_sample(
         with located(entry.origin if entry else None):
             given = arrays[port.name] if port.name in arrays else _seeded(port, shape, seed, entry)
             inputs[port.name] = _fitted(given, port, shape)
-    return Sample(sizes, inputs)
+    return Sample(sizes, inputs, tuple(files))
 
 
 def read_calibration(model: Model, given: Calibration | None) -> tuple[Sample, ...]:
@@ -152,7 +157,7 @@ def _read_picture(path: Path, port: Port, dims: Mapping[str, int]) -> np.ndarray
 
 def _whole_sample(model: Model, source: Path | Mapping[str, np.ndarray]) -> Sample:
     """One file, folder or mapping that holds every input."""
-    graph = model.graph
+    graph, files = model.graph, (source,) if isinstance(source, Path) else ()
     if isinstance(source, Path):
         if source.is_dir():
             return read_sample(model, {}, source)
@@ -163,7 +168,8 @@ def _whole_sample(model: Model, source: Path | Mapping[str, np.ndarray]) -> Samp
         raise Error(f"a calibration sample lacks the input {missing[0]!r}")
     sizes = _dims_of(graph, source, graph.dims, {})
     shapes = {port: tuple(evaluate(size, sizes) for size in port.shape) for port in graph.inputs}
-    return Sample(sizes, {port.name: _fitted(np.asarray(source[port.name]), port, shapes[port]) for port in shapes})
+    inputs = {port.name: _fitted(np.asarray(source[port.name]), port, shapes[port]) for port in shapes}
+    return Sample(sizes, inputs, files)
 
 
 def _read_dims(model: Model, entry: Entry | None) -> dict[str, int]:
@@ -207,6 +213,7 @@ def _fitted(array: np.ndarray, port: Port, shape: tuple[int, ...]) -> np.ndarray
         raise Error(f"the input {port.name!r} has shape {list(array.shape)}, and {list(shape)} is needed")
     if array.dtype.kind not in "fiub":
         raise Error(f"the input {port.name!r} holds {array.dtype}, not numbers")
+    expect_memory(port.numpy.itemsize * prod(shape), f"the input {port.name!r}")
     with np.errstate(all="ignore"):
         fitted = np.broadcast_to(array, shape).astype(port.numpy, order="C")
     if not port.dtype.is_float and (fitted != array).any():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import io
+import os
+import signal
 import sys
 import warnings
 from importlib import import_module
@@ -13,12 +16,23 @@ import click
 from dmlc import __version__
 from dmlc.cli import commands
 from dmlc.errors import Error
+from dmlc.host import memory_explained
 
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 class _Commands(click.Group):
     """Imports only the command that is run, and turns dmlc's errors into messages."""
+
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """Runs as the program itself, so it may set up the process."""
+        # Redirected output on Windows has a legacy code page, which lacks most of the characters that a name may have.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        # Being told to stop removes unfinished files, as Ctrl+C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return super().__call__(*arguments, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name.rstrip("_") for module in iter_modules(commands.__path__))
@@ -28,14 +42,22 @@ class _Commands(click.Group):
         return import_module(f"{commands.__name__}.{module}").command if module else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)
             try:
-                return super().invoke(ctx)
+                with memory_explained():
+                    return super().invoke(ctx)
             except Error as error:
                 click.echo(f"error: {error}", err=True)
-            except MemoryError:
-                click.echo("error: out of memory", err=True)
+            except BrokenPipeError:
+                raise  # Click ends quietly.
+            except OSError as error:
+                click.echo(f"error: {error}", err=True)
+            except KeyboardInterrupt:
+                click.echo("interrupted", err=True)
+                sys.exit(INTERRUPTED)
         sys.exit(BAD_INPUT)
 
 

@@ -7,7 +7,7 @@ import zipfile
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -110,14 +110,13 @@ class Outputs(ExitStack):
                 saved.result()
 
     def _staged(self, path: Path) -> Path:
-        if path.resolve() in self._protected:
+        temporary, target = self.enter_context(replacing(path)), path.resolve()
+        if target in self._protected:
             raise Error(f"{path} is also an input, and would be overwritten", hint="choose another output")
-        if path.resolve() in self._written:
+        if target in self._written:
             raise Error(f"two results would both be written to {path}")
-        self._written.add(path.resolve())
-        for folder in reversed([parent for parent in path.parents if not parent.exists()]):
-            self.callback(_remove_if_empty, folder)
-        return self.enter_context(replacing(path))
+        self._written.add(target)
+        return temporary
 
     def _video(self, path: Path) -> video.VideoWriter:
         if path not in self._videos:
@@ -154,8 +153,3 @@ def _write_archive(path: Path, arrays: Results) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()

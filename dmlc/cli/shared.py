@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,16 @@ from dmlc.options import EVERY_IMAGE
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
+
+
+class NumberRange(click.FloatRange):
+    """Click's own lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
 
 model_argument = click.argument("model", type=PATH)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +48,8 @@ class Request:
         for name, value in {**self.defaults, **self.defines}.items():
             if name not in declared:
                 raise Error(f"{self.path.name} has no dimension {name!r}", hint=did_you_mean(name, declared))
-            if value < 1:
-                raise Error(f"the dimension {name} must be at least 1, not {value}")
+            if not isinstance(value, Integral) or value < 1:
+                raise Error(f"the dimension {name} must be a whole number and at least 1, not {value!r}")
         free = {name: value for name, value in {**declared, **self.defaults}.items() if name not in self.defines}
         return {name: symbol(name, value) for name, value in free.items()} | dict(self.defines), free
 
@@ -59,6 +60,8 @@ class Sample:
 
     dims: Mapping[str, int]
     inputs: Mapping[str, np.ndarray]
+    # The files that they were read from.
+    sources: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ import numpy as np
 
 from dmlc.builder import Initial
 from dmlc.errors import Error, did_you_mean, warn
+from dmlc.host import expect_memory
+
+MAX_SEEDED_VALUES = 2**29
 
 # PyTorch counts batches in its state dicts, and nothing reads the count.
 _BOOKKEEPING = ".num_batches_tracked"
@@ -47,11 +50,14 @@ class SeededWeights:
     """Weights as PyTorch's layers would start them. Each depends only on the seed and its name."""
 
     def __init__(self, seed: int) -> None:
-        self.seed = seed
+        self.seed, self._values = seed, 0
         self.taken: dict[str, Initial] = {}
 
     def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
         self.taken[name] = initial
+        self._values += prod(shape)
+        if self._values > MAX_SEEDED_VALUES:
+            raise Error(f"a model may have at most {MAX_SEEDED_VALUES:,} seeded values", hint="give a weights file")
         return (initial.centre + initial.spread * (2 * seeded_uniform(self.seed, name, shape) - 1)).astype(np.float32)
 
     def warn_of_unused(self) -> None:
@@ -60,5 +66,6 @@ class SeededWeights:
 
 def seeded_uniform(seed: int, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Numbers in [0, 1) from PCG64's raw bits, which NumPy keeps stable across versions, unlike Generator's."""
+    expect_memory(24 * prod(shape), f"seeding {name}{list(shape)}")
     bits = np.random.PCG64([seed, zlib.crc32(name.encode())]).random_raw(prod(shape))
     return ((bits >> np.uint64(11)) * 2.0**-53).reshape(shape)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 
 import numpy as np
 
 from dmlc.dims import evaluate as evaluate_size
 from dmlc.dml.program import specialize
 from dmlc.graph import Graph, Node, Value
+from dmlc.host import expect_memory
+from dmlc.ops.views import View
 from dmlc.tensor import DType
+
+# Of its results, an operator's definition holds about this many at once.
+_COPIES = 3
 
 
 def evaluate_node(
@@ -20,10 +26,13 @@ def evaluate_node(
     arrays = [
         None if x is None or not value else _held(x, value.dtype, floats) for x, value in zip(inputs, node.inputs)
     ]
+    shapes = [[evaluate_size(n, dims) for n in value.shape] for value in node.outputs]
+    if not isinstance(op, View):
+        expect_memory(_COPIES * np.dtype(floats).itemsize * sum(map(prod, shapes)), f"evaluating {node.name}")
     with np.errstate(all="ignore"):
         return [
-            _held(np.asarray(result), value.dtype, floats).reshape([evaluate_size(n, dims) for n in value.shape])
-            for result, value in zip(op.run(np, arrays), node.outputs)
+            _held(np.asarray(result), value.dtype, floats).reshape(shape)
+            for result, value, shape in zip(op.run(np, arrays), node.outputs, shapes)
         ]
 
 

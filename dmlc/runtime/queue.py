@@ -9,6 +9,7 @@ from threading import RLock
 from typing import Any, TypeVar
 
 from dmlc.errors import DeviceError, Error
+from dmlc.host import out_of_memory
 from dmlc.runtime.device import Device, Executable
 
 T = TypeVar("T")
@@ -90,6 +91,6 @@ def _resolve(future: Future[T], work: Callable[[], T]) -> None:
 
 
 def _explained(error: BaseException) -> Error:
-    explained = DeviceError("out of memory" if isinstance(error, MemoryError) else f"the run failed: {error!r}")
+    explained = out_of_memory(error) if isinstance(error, MemoryError) else DeviceError(f"the run failed: {error!r}")
     explained.__cause__ = error
     return explained

@@ -78,7 +78,7 @@ def test_an_interrupted_update_leaves_the_old_goldens_whole(recorded, monkeypatc
     before = recorded.golden.read_bytes()
     recorded.edit("0.1", "0.2")
     monkeypatch.setattr(Path, step, interrupt)
-    recorded.test("--update", status=1)
+    recorded.test("--update", status=130)
     assert recorded.golden.read_bytes() == before and list(recorded.golden.parent.iterdir()) == [recorded.golden]
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from dmlc.cli.shared import compile_options, device_options, model_argument
+from dmlc.cli.shared import NumberRange, compile_options, device_options, model_argument
 
 
 @click.command("bench")
 @model_argument
-@click.option("--seconds", type=click.FloatRange(0.01, 600), default=1.0, help="How long to take each time for.")
+@click.option("--seconds", type=NumberRange(0.01, 600), default=1.0, help="How long to take each time for.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--tune", is_flag=True, help="Time the equivalent forms first, and save the best beside the model.")
 @device_options

@@ -28,6 +28,7 @@ def command(model: Path, output: Path, weights: Path | None, dims: dict[str, int
     Example:
       dmlc import model.onnx -o model.yaml
     """
+    from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     from dmlc.frontend.onnx.reader import read_onnx_steps
@@ -50,7 +51,10 @@ def command(model: Path, output: Path, weights: Path | None, dims: dict[str, int
         spec.write_bytes(text.encode())
         if arrays:
             with replacing(weights_file) as file:
-                save_file(arrays, file)
+                try:
+                    save_file(arrays, file)
+                except SafetensorError as error:
+                    raise Error(f"cannot write {weights_file}: {error}") from error
     pinned = {str(guard) for guard in log.guards}
     if fixed := {name: size for name, size in imported.graph.dims.items() if f"{name} == {size}" in pinned}:
         warn(f"the spec holds only at {_listed(fixed)}; {_ADVICE}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from dmlc.cli.shared import compile_options, device_options, model_argument
+from dmlc.cli.shared import NumberRange, compile_options, device_options, model_argument
 from dmlc.errors import Error
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _SHOWN = 5
 @model_argument
 @click.option("-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="An input; repeat for several.")
 @click.option("-o", "--output", "outputs", multiple=True, metavar="[NAME=]FILE", help="An output; likewise.")
-@click.option("--fps", type=click.FloatRange(0.01, 1000), help="A written video's rate; by default the input's, or 30.")
+@click.option("--fps", type=NumberRange(0.01, 1000), help="A written video's rate; by default the input's, or 30.")
 @device_options
 @compile_options
 def command(

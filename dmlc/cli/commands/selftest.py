@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from dmlc.cli.shared import PATH, device_choice, directml_settings
 from dmlc.errors import Error, warn
-from dmlc.files import refuse_overwrite, write_files
+from dmlc.files import expect_writable, refuse_overwrite, write_files
 from dmlc.golden.cases import find_models
 from dmlc.runtime.devices import open_device
 from dmlc.selftest.checks import Outcome, all_checks
@@ -44,6 +44,7 @@ def command(paths: Sequence[Path], pattern: str, report: Path, device: str, **ar
         warn("only operators are checked: run this in dmlc's checkout, or name some models")
     models = find_models(paths or [EXAMPLES] * EXAMPLES.is_dir())
     refuse_overwrite([report], models)
+    expect_writable(report)
     checks = [check for check in all_checks(models) if fnmatch(check.name.lower(), f"*{pattern.lower()}*")]
     if not checks:
         raise Error(f"no check's name has {pattern!r}")

@@ -73,7 +73,7 @@ def command(
         for model in models:
             try:
                 suite = Suite(model, **settings)
-                sources += [*suite.model.sources, suite.golden_path]
+                sources += [*suite.model.sources, *suite.named_files(), suite.golden_path]
                 outcomes += _run(suite, pattern, devices, verbose)
             except Error as error:
                 errors.append(error)

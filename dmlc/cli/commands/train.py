@@ -15,6 +15,7 @@ import click
 import numpy as np
 from tqdm import tqdm
 
+from dmlc.cli import INTERRUPTED
 from dmlc.cli.shared import PATH, device_options, model_argument, model_options
 from dmlc.errors import Error, warn
 from dmlc.files import expect_writable, refuse_overwrite, write_files
@@ -26,7 +27,6 @@ from dmlc.train.recipe import EVERY_OUTPUT
 from dmlc.train.run import TrainingRun
 from dmlc.train.trainer import check_weights_path
 
-INTERRUPTED = 130
 _CHECKPOINT_SECONDS = 30
 _VALIDATIONS = 20
 _COUNT = click.IntRange(1)

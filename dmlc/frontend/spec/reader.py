@@ -17,7 +17,7 @@ from dmlc.frontend.spec.nodes import Body, Expander
 from dmlc.frontend.spec.ports import read_input, read_output, read_state
 from dmlc.frontend.spec.requirements import check_requirements
 from dmlc.frontend.spec.values import Scope, read
-from dmlc.frontend.weight_files import open_weights
+from dmlc.frontend.weight_files import open_weights, source_files
 from dmlc.frontend.weights import SeededWeights, StoredWeights
 from dmlc.graph import Value
 from dmlc.tensor import TensorType
@@ -109,7 +109,7 @@ def _weights(request: Request, entry: Entry | None) -> tuple[StoredWeights | See
     if isinstance(request.weights, Mapping):
         return StoredWeights(request.weights, "the given weights"), []
     if request.weights:
-        return open_weights(request.weights), [request.weights]
+        return open_weights(request.weights), source_files(request.weights)
     if request.ignore_stored_weights:
         entry = None
     if entry and isinstance(entry.content, dict):
@@ -118,7 +118,7 @@ def _weights(request: Request, entry: Entry | None) -> tuple[StoredWeights | See
         path = relative_to(request.path, entry.text())
         if request.seed is None or path.exists():
             with located(entry.origin):
-                return open_weights(path), [path]
+                return open_weights(path), source_files(path)
     return None if request.seed is None else SeededWeights(request.seed), []
 
 

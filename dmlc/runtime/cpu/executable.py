@@ -13,6 +13,7 @@ from dmlc.dml import memory
 from dmlc.dml.desc import TensorDesc
 from dmlc.dml.program import Buffer, Operator, Variant
 from dmlc.errors import Error
+from dmlc.host import expect_memory
 from dmlc.plan.arena import plan_arena
 from dmlc.runtime.cpu.kernels import compute_for, kernel_for
 from dmlc.runtime.cpu.workers import WORKERS, aligned_bytes
@@ -26,6 +27,9 @@ class CpuExecutable(Executable):
     def __init__(self, variant: Variant, compute_for: Callable[..., Any] = compute_for) -> None:
         self._compute_for = compute_for
         plan = plan_arena(variant)
+        # The outputs have their addresses by now, but take up no memory until they are written.
+        needed = plan.size + sum(hint(buffer.tensor.total_bytes) for buffer in variant.with_role("output"))
+        expect_memory(needed, "this run", "give smaller inputs, or tile the graph with a memory budget")
         arena = aligned_bytes(plan.size)
         self._stored = {i: arena[at:][: hint(variant.buffers[i].tensor.total_bytes)] for i, at in plan.offsets.items()}
         self._stored |= {i: _weight_bytes(x) for i, x in enumerate(variant.buffers) if x.role == "weight"}
