@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-from tests.standin.build import DIRECTX, Headers, compiler, guid_literal, run
+from tests.standin.build import Headers, compiler, guid_literal, run
 
 
 def build_probe(facts, folder, windows):
     """A program that prints each expression's value on a line."""
-    command = compiler(windows)
+    # Microsoft's own d3d12.h goes before MinGW's, which predates the compute-only feature levels.
+    command = [word.replace("-idirafter", "-I") for word in compiler(True)] + ["-static"] if windows else compiler()
     headers = Headers(command)
 
     def method(match):
@@ -30,9 +31,7 @@ def build_probe(facts, folder, windows):
         + f"int main() {{\n  const unsigned long long values[] = {{\n{values}}};\n"
         + '  for (auto value : values) std::printf("%llu\\n", value);\n}\n'
     )
-    # MinGW's own d3d12.h predates the compute-only feature levels.
-    newest = [f"-I{DIRECTX / 'directx'}", "-static"] if windows else []
-    run([*command, *newest, source, "-o", program])
+    run([*command, source, "-o", program])
     return program
 
 
