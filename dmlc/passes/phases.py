@@ -57,8 +57,9 @@ def convolve_by_phase(b: Rewriter, node: Node, op: Convolution, match: Match) ->
     x, sizes = match.source, node.output.shape[2:]
     counts = [len(axis.taps) for axis in match.axes]
     start = tuple(-axis.first for axis in match.axes)
+    # On a tie `max` keeps its first argument, so padding that is 0 only at the default sizes stays symbolic.
     end: tuple[Size, ...] = tuple(
-        max(0, (ceil_div(size + axis.skip, count) - 1) * match.stride + axis.first + axis.taps.shape[1] - low)
+        max((ceil_div(size + axis.skip, count) - 1) * match.stride + axis.first + axis.taps.shape[1] - low, 0)
         for size, low, count, axis in zip(sizes, x.shape[2:], counts, match.axes)
     )
     if match.repeats_edge:

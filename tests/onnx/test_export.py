@@ -12,6 +12,7 @@ import dmlc
 from dmlc.compiler import compilation
 from dmlc.dims import evaluate as evaluate_size
 from dmlc.emit.onnx import compile_settings, emit
+from dmlc.errors import ModelWarning
 from dmlc.ops.evaluate import evaluate
 from tests.onnx.node_cases import node_cases
 from tests.passes.random_graphs import random_spec, random_weights
@@ -107,6 +108,7 @@ def test_onnx_node_cases_survive_the_round_trip():
     "node",
     [
         "{op: conv, channels: 3, kernel: 3, padding: 1}",
+        "{op: conv, channels: 1, kernel: 3}",
         "{op: conv, channels: 8, kernel: 3, stride: 2, padding: same}",
         "{op: max_pool, kernel: 3, stride: 2, ceil_mode: true}",
         "{op: avg_pool, kernel: 3, stride: 2, padding: 1, ceil_mode: true}",
@@ -117,3 +119,9 @@ def test_onnx_node_cases_survive_the_round_trip():
 def test_padding_that_follows_a_free_dimension(node, size):
     spec = f"dmlc: 1\ndims: {{h: 8, w: 8}}\ninputs: {{x: [1, 4, h, w]}}\nnodes: {{y: {node}}}".encode()
     assert_same_as_written(spec, {"x": random(1, 4, *size)}, dict(zip("hw", size)), seed=0)
+
+
+def test_a_size_that_the_model_depends_on_gets_a_warning(tmp_path):
+    spec = b"dmlc: 1\ndims: {n: 8}\ninputs: {x: [1, 2, n]}\nnodes: {y: {op: resize, size: 5}}"
+    with pytest.warns(ModelWarning, match="right only where .*n"):
+        dmlc.generate(spec, tmp_path, emit="onnx")

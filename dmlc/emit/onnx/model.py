@@ -15,13 +15,14 @@ from dmlc.dml.program import Port, Program
 from dmlc.emit.onnx import movement, neural, pointwise, quantized  # noqa: F401
 from dmlc.emit.onnx.call import CONVERTERS, Call
 from dmlc.emit.onnx.writer import Writer, element_type
-from dmlc.errors import Error, Unsupported, raise_all
+from dmlc.errors import Error, Unsupported, raise_all, warn
 from dmlc.op import OPS, op_from_desc
 from dmlc.pixels import Image
 
 OPSET = 19
 IR_VERSION = 9
 OPERATORS = frozenset(version for name in CONVERTERS for version in OPS[name].dml)
+_SIZE_STEPS = (1, 2, 3, 4, 8, 16, 64, 256)
 _PIXEL_RANGES = {(0.0, 255.0): "NominalRange_0_255", (0.0, 1.0): "Normalized_0_1", (-1.0, 1.0): "Normalized_1_1"}
 
 
@@ -59,9 +60,18 @@ def build_model(program: Program) -> onnx.ModelProto:
         producer_name="dmlc",
         producer_version=__version__,
     )
+    _warn_of_guards(program)
     guards = {"dmlc.guards": "; ".join(map(str, program.guards))} if program.guards else {}
     helper.set_model_props(model, guards | _image_properties(program))
     return model
+
+
+def _warn_of_guards(program: Program) -> None:
+    """An ONNX runtime checks none, so name those that some sizes a little above the defaults would break."""
+    nearby = [{**program.dims, name: default + step} for name, default in program.dims.items() for step in _SIZE_STEPS]
+    for guard in program.guards:
+        if not all(map(guard.holds, nearby)):
+            warn(f"the ONNX model is right only where {guard}, and its runtime will not check that", guard.origin)
 
 
 def _convert(call: Call) -> list[Any]:
