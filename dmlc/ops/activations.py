@@ -153,11 +153,11 @@ define("sigmoid", "ACTIVATION_SIGMOID", "1 / (1 + exp(-x)).", _sigmoid, lambda f
 define(
     "hard_sigmoid",
     "ACTIVATION_HARD_SIGMOID",
-    "alpha * x + beta, limited to 0..1. PyTorch's has an alpha of 1/6.",
+    "alpha * x + beta, limited to 0..1. The defaults are PyTorch's; ONNX's alpha is 0.2.",
     _hard_sigmoid,
     lambda f, g, y, x, alpha, beta: _in_ramp(f, _times(f, g, alpha), y),
     decomposition=lambda f, x, alpha, beta: f.clip(f.affine(x, alpha=alpha, beta=beta), min=0, max=1),
-    alpha=0.2,
+    alpha=1 / 6,
     beta=0.5,
 )
 define(

@@ -51,7 +51,7 @@ ACTIVATIONS = [
         ("selu", {}, F.selu),
         ("celu", {"alpha": 2}, lambda x: F.celu(x, 2)),
         ("sigmoid", {}, torch.sigmoid),
-        ("hard_sigmoid", {"alpha": 1 / 6}, F.hardsigmoid),
+        ("hard_sigmoid", {}, F.hardsigmoid),
         ("tanh", {}, torch.tanh),
         ("scaled_tanh", {"alpha": 2, "beta": 0.3}, lambda x: 2 * torch.tanh(0.3 * x)),
         ("softsign", {}, F.softsign),
