@@ -42,6 +42,12 @@ inputs: {x: {shape: [1, 1, side, side]}}
 nodes: {y: {op: space_to_depth, in: x, block_size: 2}}
 outputs: [y]
 """
+HALVES = b"""
+dmlc: 1
+inputs: {x: {shape: [1, 2, 3, 3], dtype: float16}}
+nodes: {y: {op: conv, in: x, channels: 3, kernel: 3}}
+"""
+HALF_WEIGHTS = {"y.weight": random(3, 2, 3, 3).astype(np.float16), "y.bias": np.float16([1e-6, -2, 3])}
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +58,7 @@ def built(tmp_path_factory):
         "tiled": dmlc.compile(SUPERRES, vendor="amd", memory_budget="400KiB", defaults={"height": 48, "width": 16}),
         "accumulator": dmlc.compile(ACCUMULATOR),
         "blocks": dmlc.compile(BLOCKS),
+        "halves": dmlc.compile(HALVES, weights=HALF_WEIGHTS),
         "lstm": dmlc.compile(GRAPHS / "lstm.yaml"),
     }
     return Built(tmp_path_factory.mktemp("cpp"), programs, embedded=["app"])
@@ -101,6 +108,16 @@ def test_a_recurrent_graph_matches_the_cpu_device(app):
     arrays = [random(*tensor.shape) for tensor in graph.inputs]
     expected = dmlc.Session(program, device="cpu").run(dict(zip(names, arrays)))
     assert_allclose(graph.run(*arrays)[0], expected[program.outputs[0].name], atol=1e-5)
+
+
+def test_float16_weights_are_stored_as_such_and_widened_for_the_fp32_variant(built):
+    assert (built.folder / "halves_graph.weights").stat().st_size == 24 + 2 * (54 + 3)
+    x = random(1, 2, 3, 3, seed=1).astype(np.float16)
+    expected = (x * HALF_WEIGHTS["y.weight"].astype(float)).sum(axis=(1, 2, 3)) + HALF_WEIGHTS["y.bias"]
+    with built.app() as app:
+        assert_allclose(app.graph("halves", precision="fp32").run(x)[0].ravel(), expected, rtol=1e-3)
+    with built.app(fp16=False) as app, pytest.raises(Failure, match="halves: the device has no float16"):
+        app.graph("halves")
 
 
 def test_overrides(built):
@@ -251,6 +268,7 @@ def test_bad_dims_are_refused_before_directml_sees_them(app, name, dims, message
 
 def test_bad_buffers_and_call_orders_are_refused_without_losing_the_device(app):
     graph = Graph(app, "dml")
+    assert app.text("graph_describe", graph.handle) == b"[[],[],[],0,0,0,0,0]"
     with pytest.raises(Failure, match="create has not succeeded"):
         graph.call("initialize")
     graph.create(6, 8)

@@ -64,12 +64,12 @@ def emit(program: Program, *, name: str | None = None, embed_weights: bool = Fal
 
     parts = [packaged(f"runtime/{part}") for part in _RUNTIME_PARTS]
     about["runtime_version"] = f"0x{zlib.crc32(''.join(parts).encode()):08X}"
-    tensors = [t for variant in program.variants for op in variant.operators for _, t in op.desc.tensors() if t]
+    port_dtypes = {str(port.dtype) for port in program.inputs + program.outputs}
     code = render(
         "graph.cpp",
         **about,
         target_version=level_number(max(variant.feature_level for variant in program.variants)),
-        dtypes=sorted({str(item.dtype) for item in (*tensors, *program.inputs, *program.outputs)}),
+        dtypes=sorted(port_dtypes.union(*(variant.dtypes for variant in variants))),
         variants=variants,
         checks=size.checks(program.guards),
         weights_header=weights_header,

@@ -38,7 +38,7 @@ class SizePrinter:
     def checks(self, guards: Iterable[Guard]) -> list[Check]:
         """In an order where each check relies only on those before it: a guard may keep a divisor from zero."""
         bounded: dict[tuple[Factor, ...], int] = {}
-        checks = []
+        checks: list[Check] = []
         for guard in _strongest(guards):
             checks += self._bounds([guard.size], bounded)
             left, right = map(self._render, guard.sides())

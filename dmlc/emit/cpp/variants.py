@@ -68,6 +68,7 @@ class VariantCode:
             f"{variant.layout.upper()}, {variant.precision}, {len(variant.operators)} operators."
         )
         self.predicate = predicate(variant)
+        self.dtypes = sorted({str(t.dtype) for op in variant.operators for _, t in op.desc.tensors() if t})
         self._buffers = list(variant.buffers)
         self._ports = self._port_buffers()
         names = Identifiers()

@@ -36,8 +36,14 @@ struct Requirements {
 
 namespace detail {
 
+struct NamedType {
+    DML_TENSOR_DATA_TYPE type;
+    const char* name;
+};
+
 struct VariantCode {
     Variant variant;
+    const NamedType* types;  // Those of its tensors, up to one without a name.
     UINT buffer_count;
     void (*build)(Builder&, const Size* dims);
     const WeightCopy* copies;
@@ -59,6 +65,16 @@ struct Definition {
     const VariantCode* end() const { return variants + variant_count; }
 };
 
+inline const char* missing_type(IDMLDevice* dml, const NamedType* types) {
+    for (; types->name; ++types) {
+        const DML_FEATURE_QUERY_TENSOR_DATA_TYPE_SUPPORT asked{types->type};
+        DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT answer{};
+        dml->CheckFeatureSupport(DML_FEATURE_TENSOR_DATA_TYPE_SUPPORT, sizeof asked, &asked, sizeof answer, &answer);
+        if (!answer.IsSupported) return types->name;
+    }
+    return nullptr;
+}
+
 inline Status select_variant(const Definition& definition, ID3D12Device* device, IDMLDevice* dml,
                              const Options& options, const VariantCode*& chosen) {
     std::vector<DML_FEATURE_LEVEL> levels{DML_FEATURE_LEVEL_2_1};
@@ -67,11 +83,6 @@ inline Status select_variant(const Definition& definition, ID3D12Device* device,
     DML_FEATURE_DATA_FEATURE_LEVELS level{};
     DMLC_TRY(check(dml->CheckFeatureSupport(DML_FEATURE_FEATURE_LEVELS, sizeof asked, &asked, sizeof level, &level),
                    "query the feature level"));
-    const DML_FEATURE_QUERY_TENSOR_DATA_TYPE_SUPPORT half{DML_TENSOR_DATA_TYPE_FLOAT16};
-    DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT fp16{};
-    DMLC_TRY(
-        check(dml->CheckFeatureSupport(DML_FEATURE_TENSOR_DATA_TYPE_SUPPORT, sizeof half, &half, sizeof fp16, &fp16),
-              "query float16 support"));
 
     const UINT vendor = vendor_id(device);
     const auto suits = [&](const VariantCode* code) {
@@ -86,8 +97,8 @@ inline Status select_variant(const Definition& definition, ID3D12Device* device,
         if (variant.feature_level > static_cast<UINT>(level.MaxSupportedFeatureLevel)) {
             why = "it needs DirectML feature level " + std::to_string(variant.feature_level >> 12) + "." +
                   std::to_string((variant.feature_level >> 8) & 15) + redistributable_hint;
-        } else if (variant.precision == Precision::fp16 && !fp16.IsSupported) {
-            why = "the device has no float16";
+        } else if (const char* type = missing_type(dml, code.types)) {
+            why = std::string("the device has no ") + type;
         } else if (!chosen || (!suits(chosen) && suits(&code))) {
             chosen = &code;
         }
@@ -186,17 +197,17 @@ public:
         return {};
     }
 
-    // The rest describes a graph that has been created.
-    const Variant& variant() const { return code_->variant; }
-    const Requirements& requirements() const { return now_->requirements; }
-    const std::vector<TensorInfo>& inputs() const { return now_->inputs; }
-    const std::vector<TensorInfo>& outputs() const { return now_->outputs; }
-    const std::vector<TensorInfo>& states() const { return now_->states; }
-    size_t partition_count() const { return now_->partitions.size(); }
+    // All of these are empty until `create` succeeds.
+    Variant variant() const { return now_ ? code_->variant : Variant{}; }
+    const Requirements& requirements() const { return described().requirements; }
+    const std::vector<TensorInfo>& inputs() const { return described().inputs; }
+    const std::vector<TensorInfo>& outputs() const { return described().outputs; }
+    const std::vector<TensorInfo>& states() const { return described().states; }
+    size_t partition_count() const { return described().partitions.size(); }
 
     // Where the next dispatch reads `states()[index]`, which is where the last one recorded left it.
     Buffer state_buffer(size_t index) const {
-        for (const detail::Place& place : now_->places) {
+        for (const detail::Place& place : described().places) {
             if (place.home == Home::state_read && place.port == index) return locate(place, nullptr, nullptr);
         }
         return {};
@@ -231,6 +242,11 @@ private:
     static constexpr auto descriptor_type = D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV;
     static constexpr UINT max_descriptors = 1000000;  // In a shader-visible heap, on all hardware.
     static constexpr char not_created[] = "create has not succeeded";
+
+    const Instance& described() const {
+        static const Instance none{};
+        return now_ ? *now_ : none;
+    }
 
     Status reported(Status status) const {
         if (status) return status;
