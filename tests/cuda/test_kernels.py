@@ -133,3 +133,24 @@ def test_every_candidate_kernel_matches_cpu(case, fused, monkeypatch):
     while turn < turns:
         assert_matches_cpu(program, inputs, fused, "fp16")
         turn += 1
+
+
+def test_tuning_takes_the_fastest_kernel_that_is_right_and_remembers_it(fused, monkeypatch, tmp_path):
+    from dmlc.runtime.cuda.fused import products, tune
+
+    def three_with_the_last_wrong(self, group):
+        a, b, c = list(products.tiled_kernels(group, products.Matrices(*self.inputs)))[:3]
+        wrong = c._replace(label="product wrong", text=c.text.replace("total = tl.zeros", "total = 1 + tl.zeros"))
+        return [a._replace(label="product slow"), b._replace(label="product fast"), wrong]
+
+    times, timed = {"product slow": 3, "product fast": 2, "product wrong": 1}, []
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(products.MatrixProduct, "kernels", three_with_the_last_wrong)
+    monkeypatch.setattr(tune, "_microseconds", lambda launch, *_: timed.append(launch) or times[launch.label])
+    still_open = tune._still_open
+    monkeypatch.setattr(tune, "_still_open", lambda key, x, gpu: still_open(key, x, gpu._replace(interpreted=False)))
+    spec = spec_for({"x": random(40, 32)}, "{a: {op: linear, in: x, features: 48}}", weights={"seed": 1})
+    variant = dmlc.compile(spec, precision="fp16", vendor="nvidia").variants[0]
+    for _ in range(2):
+        assert [step.name for step in fused.load(variant).steps] == ["a (product fast)"]
+    assert len(timed) == 3

@@ -30,8 +30,8 @@ def describe_gpu(device: torch.device) -> Gpu:
 
 def fingerprint(kernel: Kernel) -> str:
     """The same for kernels that compile to the same code."""
-    parts = kernel.text, list(map(_parameter_type, kernel.arguments)), kernel.warps, kernel.stages
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    parts = list(map(_parameter_type, kernel.arguments)), kernel.warps, kernel.stages
+    return hashlib.sha256(f"{kernel.text}{parts}".encode()).hexdigest()
 
 
 def compile_kernel(kernel: Kernel, gpu: Gpu) -> Any:

@@ -38,8 +38,7 @@ def plan_waves(
 
 def tuned_steps(waves: list[list[Work]], device: CudaDevice, scratch: Callable[[], Buffers]) -> Iterator[Step]:
     groups = [work for wave in waves for work in wave if isinstance(work, Group)]
-    choices = [list(group.leader.kernels(group)) for group in groups]
-    launches = dict(zip(groups, choose(choices, device, describe_gpu(device.torch_device), scratch)))
+    launches = dict(zip(groups, choose(groups, device, scratch)))
     for wave in waves:
         for work in wave:
             if isinstance(work, Step):

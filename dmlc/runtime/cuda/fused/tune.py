@@ -17,6 +17,7 @@ from triton.runtime.cache import get_cache_manager
 from dmlc.errors import Unsupported
 from dmlc.runtime.cuda.fused.launch import Launch, compile_kernel, fingerprint
 from dmlc.runtime.cuda.fused.source import Gpu, Kernel
+from dmlc.runtime.cuda.fused.tasks import Group
 from dmlc.runtime.cuda.steps import Buffers
 
 if TYPE_CHECKING:
@@ -25,34 +26,57 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _CHOICE_FILE = "dmlc-choice-1.txt"
 _LAUNCHES_PER_REPLAY = 6
+# Another order of summation changes fp16 results by far less than this share of their norm.
+_AGREEMENT = 2e-3
 
 
-def choose(
-    choices: Sequence[list[Kernel]], device: CudaDevice, gpu: Gpu, scratch: Callable[[], Buffers]
-) -> list[Launch]:
-    """One launch for each list of equivalent kernels. Timing overwrites the buffers that `scratch` gives."""
-    keys = [_key(kernels, gpu) for kernels in choices]
-    open_choices = {key: _still_open(key, kernels, gpu) for key, kernels in zip(keys, choices)}
-    distinct = {fingerprint(kernel): kernel for kernels in open_choices.values() for kernel in kernels}
+def choose(groups: Sequence[Group], device: CudaDevice, scratch: Callable[[], Buffers]) -> list[Launch]:
+    """A launch for each group. Timing overwrites the buffers that `scratch` gives."""
+    keys, first_with, candidates, still_open = [], {}, [], {}
+    for group in groups:
+        candidates.append(list(group.leader.kernels(group)))
+        keys.append(key := _key(candidates[-1], group.gpu))
+        if key not in first_with:
+            first_with[key], still_open[key] = group, _still_open(key, candidates[-1], group.gpu)
+    distinct = {fingerprint(kernel): kernel for kernels in still_open.values() for kernel in kernels}
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        compiled = dict(zip(distinct, pool.map(lambda kernel: _loaded(kernel, device, gpu), distinct.values())))
+        compiled = dict(zip(distinct, pool.map(lambda x: _loaded(x, device, groups[0].gpu), distinct.values())))
 
     def launch(kernel: Kernel) -> Launch:
         return Launch(kernel, compiled[fingerprint(kernel)], device.torch_device)
 
-    chosen, buffers = {}, None
-    for key, kernels in open_choices.items():
-        usable = [kernel for kernel in kernels if not isinstance(compiled[fingerprint(kernel)], Exception)]
+    chosen = {}
+    for key, kernels in still_open.items():
+        usable = {_name(x): x for x in kernels if not isinstance(compiled[fingerprint(x)], Exception)}
         if not usable:
             raise Unsupported(f"Triton cannot compile a kernel: {compiled[fingerprint(kernels[0])]}")
-        chosen[key] = _name(usable[0])
+        chosen[key] = next(iter(usable))
         if len(kernels) > 1:
-            buffers = buffers or scratch()
-            times = {_name(kernel): _microseconds(launch(kernel), buffers, device) for kernel in usable}
-            chosen[key] = min(times, key=times.__getitem__)
+            chosen[key] = _fastest({name: launch(x) for name, x in usable.items()}, first_with[key], scratch(), device)
             get_cache_manager(key).put(chosen[key], _CHOICE_FILE, binary=False)
-            _log.debug("%s", times)
-    return [launch(next(k for k in kernels if _name(k) == chosen[key])) for key, kernels in zip(keys, choices)]
+    return [launch(next(x for x in kernels if _name(x) == chosen[key])) for key, kernels in zip(keys, candidates)]
+
+
+def _fastest(launches: dict[str, Launch], group: Group, buffers: Buffers, device: CudaDevice) -> str:
+    """Of those that agree with the others: a tiling that Triton compiled wrongly may well be a fast one."""
+    outputs = [task.output for task in group.tasks if task.output.buffer in group.stored]
+
+    def results(name: str) -> torch.Tensor:
+        for index in group.stored:
+            buffers[index].zero_()
+        launches[name](buffers)
+        return torch.cat([ref.view(buffers).float().flatten() for ref in outputs]).nan_to_num(0, 0, 0)
+
+    names = list(launches)
+    first, middle, last = (results(names[at]) for at in (0, len(names) // 2, -1))
+    usual = last.clamp(torch.minimum(first, middle), torch.maximum(first, middle))
+    times = {name: _microseconds(launch, buffers, device) for name, launch in launches.items()}
+    _log.debug("%s: %s", group.leader.name, times)
+    for name in sorted(names, key=times.__getitem__):
+        if torch.dist(results(name), usual) <= _AGREEMENT * usual.norm():
+            return name
+        _log.debug("%s disagrees", name)
+    return names[0]
 
 
 def _name(kernel: Kernel) -> str:
