@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dmlc.builder import Builder
-from dmlc.dims import same_shape
-from dmlc.errors import Error
+from dmlc.dims import blame, same_shape
+from dmlc.errors import Error, located
 from dmlc.graph import Graph, Node, Value
 from dmlc.op import OPS
 
@@ -34,7 +34,7 @@ class Rewriter(Builder):
         self.uses[new] += self.uses[old]
 
     def _reconnected(self, node: Node) -> Node:
-        if not any(value in self.replaced for value in node.inputs):
+        if self.replaced.keys().isdisjoint(node.inputs):
             return node
         copy = Node(node.name, node.op, tuple(x and self.replaced.get(x, x) for x in node.inputs), (), node.origin)
         copy.outputs = tuple(Value(value.name, value.type, copy) for value in node.outputs)
@@ -45,8 +45,14 @@ class Rewriter(Builder):
     def visit(self, original: Node, rule: Rule) -> None:
         self.original, node = original, self._reconnected(original)
         start = len(self.nodes)
-        with self.at(node.name, node.origin):
+        # What `at` does, spelled out: this runs for every node in every pass.
+        self.scope, self.origin = node.name, node.origin
+        blame(node.origin)
+        try:
             result = rule(self, node)
+        except Error:
+            with located(node.origin):
+                raise
         if result is None:
             del self.nodes[start:]
             self.nodes.append(node)
