@@ -79,9 +79,12 @@ def test_the_device_agrees_with_cpu(nodes):
     assert_close(run_nodes(inputs, nodes, device="pydirectml", seed=1), run_nodes(inputs, nodes, seed=1))
 
 
-@pytest.mark.parametrize("name", ["resnet18", "style_transfer"])
-def test_examples_compile(tmp_path, name):
-    assert emitted(GRAPHS / f"{name}.yaml", tmp_path)["Graph"]().input_shapes
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "style_transfer"])
+def test_other_examples_reproduce_a_golden(tmp_path, name):
+    model = GRAPHS / f"{name}.yaml"
+    golden = Suite(model, vendor="amd", precision="fp32").goldens()[0]
+    for output, actual in emitted(model, tmp_path)["Graph"](golden.dims).run(golden.inputs).items():
+        assert_close(actual, golden.expected[output])
 
 
 def test_dmlc_run_upscales_a_picture(tmp_path):
