@@ -94,6 +94,16 @@ def patches(count: int, size: int) -> dict[str, np.ndarray]:
     return {"image": small, "result": large}
 
 
+def first_weights() -> dict[str, np.ndarray]:
+    """From PyTorch's usual start, brightness swamps the detail, and the network learns to switch its ReLUs off."""
+    weights = dmlc.Trainer(SPEC, "cpu", from_scratch=True).weights()
+    weights |= {name: array * 6**0.5 for name, array in weights.items() if name.endswith("/weights")}  # He's range.
+    first = weights["conv1/weights"]
+    weights["conv1/weights"] = 2 * (first - first.mean((2, 3), keepdims=True))
+    weights["conv6/weights"] /= 10
+    return weights
+
+
 def tensor(image: Image.Image) -> np.ndarray:
     return np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
 
@@ -125,9 +135,10 @@ def main() -> None:
     arguments, passed_on = parser.parse_known_args()
     if arguments.action == "train":
         with TemporaryDirectory() as folder:
-            data = Path(folder, "patches.safetensors")
+            data, start = Path(folder, "patches.safetensors"), Path(folder, "start.safetensors")
+            save_file(first_weights(), start)
             save_file(patches(arguments.patches, arguments.patch_size), data)
-            options = ["--data", str(data), "--from-scratch", "-o", str(arguments.weights), *passed_on]
+            options = ["--data", str(data), "--weights", str(start), "-o", str(arguments.weights), *passed_on]
             subprocess.run([sys.executable, "-m", "dmlc", "train", str(SPEC), *options], check=True)
     measure(arguments.weights)
 

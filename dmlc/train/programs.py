@@ -175,7 +175,9 @@ class _Assembly:
     def _finish(self, purpose: str) -> Model:
         graph = self.b.finish(self.model.graph.dims, self.inputs, self.outputs)
         settings = {name: value for name, value in self.model.settings.items() if name != "memory_budget"}
-        return Model(f"{self.model.name}_{purpose}", graph, settings=settings, state=tuple(self.state))
+        # An app finds the weights as state 0, and any statistics as state 1.
+        state = sorted(self.state, key=lambda pair: (pair.input != WEIGHTS, pair.input != STATISTICS))
+        return Model(f"{self.model.name}_{purpose}", graph, settings=settings, state=tuple(state))
 
 
 def _unrolled(b: Rewriter, node: Node) -> Replacement:

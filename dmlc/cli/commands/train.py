@@ -108,10 +108,11 @@ def command(
 def _train(run: TrainingRun, saved: Path, checkpoint_every: int | None, validate_every: int) -> None:
     steps, due = run.recipe.steps, time.monotonic() + _CHECKPOINT_SECONDS
     with tqdm(total=steps, initial=run.steps_done, unit="step", disable=None) as bar, _interrupts() as stop:
-        validated = ""
+        validated, has_skipped = "", False
         while run.steps_done < steps:
             step, done = run.advance(), run.steps_done
-            if not step.applied and run.steps_skipped == 1:
+            if not step.applied and not has_skipped:
+                has_skipped = True
                 warn(f"step {done} was skipped: its loss or gradient is not finite")
             if done % validate_every == 0 and done < steps:
                 result = run.validate()
