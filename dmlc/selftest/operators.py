@@ -123,6 +123,7 @@ def _reductions() -> Iterator[NodeCase]:
 
 def _generators() -> Iterator[NodeCase]:
     yield _node("fill_value_constant", output_shape=[1, 2, 3, 4], value=2.5)
+    yield _node("fill_value_constant", output_shape=[1, 1, 1, 3], output_dtype="int64", value=-(2**40) - 1)
     yield _node("fill_value_sequence", output_shape=[1, 2, 3, 4], value_start=-3, value_delta=0.5)
     yield _node("diagonal_matrix", output_shape=[1, 2, 3, 4], value=2)
     yield _node("diagonal_matrix", X, diagonal_fill_begin=-1, diagonal_fill_end=2)

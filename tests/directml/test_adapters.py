@@ -48,7 +48,7 @@ def test_capabilities_are_queried():
     with StandIn(*LAPTOP) as machine:
         device = machine.device(adapter="low-power")
         assert (device.capabilities.feature_level, device.capabilities.fp16) == ("5.0", False)
-        assert device.description == "Stand-in intel, feature level 5.0"
+        assert device.description == "Stand-in intel, driver 1.2.3.4, feature level 5.0"
 
 
 def test_a_compute_only_adapter_runs():
@@ -100,9 +100,9 @@ def test_the_devices_command(install):
     with install(StandIn(*LAPTOP)):
         lines = [" ".join(line.split()) for line in cli("devices").output.splitlines()]
     assert lines[:3] == [
-        "directml --adapter 0 Stand-in intel (intel, 0.0 GiB, luid:100001000)",
+        "directml --adapter 0 Stand-in intel, driver 1.2.3.4 (intel, 0.0 GiB, luid:100001000)",
         "feature level 5.0, no fp16",
-        "directml --adapter 1 Stand-in nvidia (nvidia, 8.0 GiB, luid:100001002)",
+        "directml --adapter 1 Stand-in nvidia, driver 1.2.3.4 (nvidia, 8.0 GiB, luid:100001002)",
     ]
     assert lines[-1].startswith("cpu NumPy")
 

@@ -76,6 +76,15 @@ def test_partitions_ownership_and_empty_resources(partitioned, ownership, tempor
         assert len(machine.compiled) == (6 if partitioned else 1)
 
 
+@pytest.mark.parametrize("ownership", ["dml", "app"])
+def test_a_tiled_graph_matches_the_whole_one(standin, directml_device, ownership):
+    inputs, dims = {"image": random(1, 3, 96, 40)}, {"height": 96, "width": 40}
+    tiled = dmlc.compile(SUPERRES, dims=dims, ownership=ownership, memory_budget="1500KiB")
+    wanted = dmlc.Session(dmlc.compile(SUPERRES), "cpu").run(inputs)["result"]
+    np.testing.assert_allclose(dmlc.Session(tiled, directml_device).run(inputs)["result"], wanted, atol=1e-4)
+    assert len(standin.compiled) > 1
+
+
 @pytest.mark.parametrize("outputs", [None, {"y": "device"}])
 def test_a_steady_run_creates_nothing_and_its_calls_do_not_grow_with_the_graph(outputs):
     counts = []

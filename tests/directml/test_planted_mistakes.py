@@ -11,6 +11,8 @@ import dmlc
 from dmlc.errors import DeviceError
 from dmlc.runtime.directml import descs
 from dmlc.runtime.directml.abi import com, d3d12, dml
+from dmlc.runtime.directml.commands import CommandList
+from dmlc.runtime.directml.executable import KEPT_RECORDINGS
 from tests.directml.programs import X, chain, expected
 from tests.standin import StandIn
 
@@ -133,6 +135,26 @@ def test_catches_a_graph_that_was_never_initialized(plant, standin):
     with pytest.raises(DeviceError, match="DXGI_ERROR_INVALID_CALL"):
         dmlc.Session(chain(), standin.device()).run({"x": X})
     assert "never initialized" in standin.take_violations()
+
+
+def test_catches_descriptors_and_allocators_reused_in_flight(standin, directml_device):
+    device = directml_device
+    executable, buffers = device.load(chain().variants[0]), [device.allocate(X.nbytes) for _ in range(3)]
+    executable.dispatch({"x": buffers[0]}, {"y": buffers[1]})
+    device.submit()
+    (recording,) = executable._recordings
+    with pytest.raises(DeviceError):
+        recording.commands.begin()
+    assert "the allocator is reset while the GPU may still use it" in standin.take_violations()
+
+    in_flight, recording.commands = recording.commands, CommandList(device.queue)
+    executable._recordings *= KEPT_RECORDINGS
+    recording.ticket = 0
+    with pytest.raises(DeviceError):
+        executable.dispatch({"x": buffers[0]}, {"y": buffers[2]})
+    assert "descriptors are rewritten while the GPU may still use them" in standin.take_violations()
+    standin.resume()
+    del in_flight
 
 
 def test_catches_a_leak(plant):

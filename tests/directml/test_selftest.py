@@ -83,7 +83,7 @@ def test_the_command_writes_a_report(tmp_path, monkeypatch):
     monkeypatch.setattr("dmlc.cli.commands.selftest.open_device", open_stand_in)
     result = cli("selftest", SUPERRES, "-k", "superres", "--debug-layer", "-o", tmp_path / "report.json")
     assert result.exit_code == 0, result.output
-    assert "directml (Stand-in nvidia, feature level 6.4): 4 passed" in result.output
+    assert "directml (Stand-in nvidia, driver 1.2.3.4, feature level 6.4): 4 passed" in result.output
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["device"]["vendor"], report["settings"], len(report["checks"])) == (
         "nvidia",

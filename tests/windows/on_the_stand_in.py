@@ -1,10 +1,10 @@
 """Run by Windows Python: the whole device, with DXGI, Win32 events and the Windows ABI, on the stand-in's DLL."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-import dmlc
+import numpy as np
+
 from dmlc.errors import DeviceError
 from dmlc.golden import assert_golden
 from dmlc.selftest.checks import all_checks
@@ -27,9 +27,8 @@ with StandIn(path=library) as machine:
 with StandIn(path=library) as machine:
     device = machine.device(timeout=0.05)
     machine.hang()
-    with suppress(DeviceError):
-        assert_golden(model, device=device)
+    device.upload(device.allocate(4), np.zeros(4, np.uint8))
     try:
-        device.allocate(4)
-    except dmlc.Error as error:
-        print(error)
+        device.wait(device.submit())
+    except DeviceError as error:
+        print(device.description, error.message)

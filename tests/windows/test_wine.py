@@ -58,7 +58,7 @@ def test_the_device_runs_on_the_stand_ins_windows_build():
     lines = python(HERE / "on_the_stand_in.py", library(windows=True), SUPERRES).stdout.splitlines()
     assert lines[0] == "nvidia intel intel other nvidia intel"
     assert lines[1].endswith("passed; 177 of 177 operators agree with cpu")
-    assert "open a new session: the GPU did not finish within 0.05 s" in lines[2]
+    assert lines[2] == "Stand-in nvidia, driver 1.2.3.4, feature level 6.4 the GPU did not finish within 0.05 s"
 
 
 def test_the_selftest_starts_its_worker_process(tmp_path):

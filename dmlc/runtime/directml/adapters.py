@@ -76,17 +76,16 @@ def _from_dxgi(libraries: Libraries, preference: int) -> Iterator[Adapter]:
                 return
             raise
         handle.GetDesc1(desc := dxgi.DXGI_ADAPTER_DESC1())
-        software = (
-            desc.Flags & dxgi.DXGI_ADAPTER_FLAG_SOFTWARE or (desc.VendorId, desc.DeviceId) == _BASIC_RENDER_DRIVER
-        )
+        handle.CheckInterfaceSupport(dxgi.IDXGIDevice.iid, driver := c_uint64())  # It stays 0 if this fails.
+        is_warp = (desc.VendorId, desc.DeviceId) == _BASIC_RENDER_DRIVER
         yield Adapter(
-            desc.Description,
-            desc.VendorId,
-            int(desc.AdapterLuid),
-            desc.DedicatedVideoMemory,
-            not software,
-            True,
-            handle,
+            description=_with_driver(desc.Description, driver.value),
+            vendor_id=desc.VendorId,
+            luid=int(desc.AdapterLuid),
+            dedicated_bytes=desc.DedicatedVideoMemory,
+            hardware=not (is_warp or desc.Flags & dxgi.DXGI_ADAPTER_FLAG_SOFTWARE),
+            graphics=True,
+            handle=handle,
         )
 
 
@@ -105,12 +104,18 @@ def _describe(handle: dxcore.IDXCoreAdapter) -> Adapter:
         return into
 
     handle.GetPropertySize(Property.DriverDescription, length := c_size_t())
+    name = read(Property.DriverDescription, create_string_buffer(length.value)).value.decode(errors="replace")
     return Adapter(
-        read(Property.DriverDescription, create_string_buffer(length.value)).value.decode(errors="replace"),
-        read(Property.HardwareID, dxcore.DXCoreHardwareID()).vendorID,
-        int(read(Property.InstanceLuid, LUID())),
-        read(Property.DedicatedAdapterMemory, c_uint64()).value,
-        read(Property.IsHardware, c_bool()).value,
-        handle.IsAttributeSupported(dxcore.DXCORE_ADAPTER_ATTRIBUTE_D3D12_GRAPHICS),
-        handle,
+        description=_with_driver(name, read(Property.DriverVersion, c_uint64()).value),
+        vendor_id=read(Property.HardwareID, dxcore.DXCoreHardwareID()).vendorID,
+        luid=int(read(Property.InstanceLuid, LUID())),
+        dedicated_bytes=read(Property.DedicatedAdapterMemory, c_uint64()).value,
+        hardware=read(Property.IsHardware, c_bool()).value,
+        graphics=handle.IsAttributeSupported(dxcore.DXCORE_ADAPTER_ATTRIBUTE_D3D12_GRAPHICS),
+        handle=handle,
     )
+
+
+def _with_driver(name: str, version: int) -> str:
+    parts = (str(version >> shift & 0xFFFF) for shift in (48, 32, 16, 0))
+    return f"{name}, driver {'.'.join(parts)}" if version else name

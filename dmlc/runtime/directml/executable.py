@@ -86,10 +86,9 @@ class DirectMLExecutable(Executable):
         packed, resident = pack_weights(variant), variant.resident_weight_bytes
         self._weights, owned = self._upload(packed[:resident]), self._upload(packed[resident:])
 
-        def owned_inputs(graph: _Graph) -> list[Range | None] | None:
+        def owned_inputs(graph: _Graph) -> list[Range | None]:
             table = variant.bindings(graph.partition, "initialize")
-            ranges = [_within(owned, buffer, -resident) if bound else None for buffer, bound in table]
-            return ranges if any(ranges) else None
+            return [_within(owned, buffer, -resident) if bound else None for buffer, bound in table]
 
         inputs, outputs = list(map(owned_inputs, self._graphs)), [graph.persistent for graph in self._graphs]
         dispatch = Dispatch(initializer, _descriptors(needs), inputs, outputs, self._temporary_for(needs))

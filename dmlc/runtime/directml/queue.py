@@ -96,7 +96,7 @@ class Queue:
 
     def wait(self, ticket: int) -> None:
         """Any thread may wait. The time limit applies to each batch in turn."""
-        while True:
+        while self.completed < ticket:
             with self:
                 if self._retire() >= ticket:
                     return

@@ -6,6 +6,8 @@
 namespace standin {
 
 struct AdapterIdentity {
+    static constexpr UINT64 driverVersion = 0x0001'0002'0003'0004;
+
     UINT index;
     const AdapterSettings& settings() const { return world->adapters[index]; }
     LUID luid() const { return {0x1000 + index, 1}; }
@@ -43,6 +45,11 @@ struct Adapter : Com<IDXGIAdapter1>, AdapterIdentity {
         desc->VendorId = settings().vendorId;
         desc->DedicatedVideoMemory = memory();
         desc->AdapterLuid = luid();
+        return S_OK;
+    }
+    HRESULT OnCheckInterfaceSupport(REFGUID name, LARGE_INTEGER* version) override {
+        if (name != __uuidof(IDXGIDevice)) return DXGI_ERROR_UNSUPPORTED;
+        version->QuadPart = driverVersion;
         return S_OK;
     }
     HRESULT OnGetDesc(DXGI_ADAPTER_DESC* desc) override { return describe(desc); }
@@ -86,7 +93,7 @@ struct Adapter : Com<IDXCoreAdapter>, AdapterIdentity {
     std::string property(DXCoreAdapterProperty which) {
         switch (which) {
         case DXCoreAdapterProperty::InstanceLuid: return bytes(luid());
-        case DXCoreAdapterProperty::DriverVersion: return bytes(UINT64(0x0001'0002'0003'0004));
+        case DXCoreAdapterProperty::DriverVersion: return bytes(driverVersion);
         case DXCoreAdapterProperty::DriverDescription: return std::string(settings().description) + '\0';
         case DXCoreAdapterProperty::HardwareID: return bytes(DXCoreHardwareID{settings().vendorId, 0, 0, 0});
         case DXCoreAdapterProperty::HardwareIDParts: return bytes(DXCoreHardwareIDParts{settings().vendorId, 0, 0, 0, 0});

@@ -130,7 +130,6 @@ struct CommandQueue : Child<ID3D12CommandQueue> {
             require(!*list->executions, "the command list's previous execution has not finished");
             step.recordings.push_back(list->executions);
             step.submission.counters.push_back(list->executions.get());
-            step.submission.use(list);
             step.submission.use(list->allocator);
             for (auto& command : list->commands) command(step.submission);
         }

@@ -12,6 +12,7 @@ DXCORE_ADAPTER_ATTRIBUTE_D3D12_GENERIC_ML = guid("b71b0d41-1088-422f-a27c-0250b7
 
 class DXCoreAdapterProperty(IntEnum):
     InstanceLuid = 0
+    DriverVersion = 1
     DriverDescription = 2
     HardwareID = 3
     DedicatedAdapterMemory = 7
