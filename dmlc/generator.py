@@ -38,7 +38,6 @@ def generate(
         raise Error("a test program needs the model's path, to find its goldens")
     emitter = import_module(f"dmlc.emit.{emit}")
     sources: list[Path] = []
-    notes: dict[str, str] = {}
     if isinstance(model, Program):
         if settings or train:
             raise Error(f"this Program is compiled already, so {', '.join(settings) or 'train'} cannot change")
@@ -48,12 +47,14 @@ def generate(
             raise Error("training programs are written as C++, and have no goldens")
         from dmlc.train.export import export
 
-        program, sources, notes = export(model, train, settings)
+        program, sources, layout = export(model, train, settings)
     else:
         compiled = compilation(model, **getattr(emitter, "compile_settings", dict)(settings))
         program, sources = compiled.program, list(compiled.model.sources)
     program = replace(program, variants=tuple(v for v in program.variants if v.vendor not in OTHER_DEVICES))
-    files = emitter.emit(program, name=name, **({"embed_weights": True} if embed_weights else {})) | notes
+    files = emitter.emit(program, name=name, **({"embed_weights": True} if embed_weights else {}))
+    if train:
+        files[f"{Path(next(iter(files))).stem}.json"] = layout
 
     if tests and isinstance(model, str | os.PathLike):
         from dmlc.emit.cpp.goldens import emit_test

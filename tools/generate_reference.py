@@ -14,6 +14,7 @@ from dmlc.op import OP_BY_DML_TYPE, OPS, REQUIRED, Op
 from dmlc.ops import catalog
 from dmlc.ops.fields import Data, Parameter
 from dmlc.tensor import DType
+from dmlc.train import recipe
 
 ROOT = Path(__file__).parents[1]
 
@@ -112,7 +113,7 @@ def reference_page() -> str:
 def generated_files() -> dict[Path, str]:
     return {
         ROOT / "docs" / "operators.md": reference_page(),
-        ROOT / "dmlc" / "spec.schema.json": schema_text(spec_schema(CASE_KEYS)),
+        ROOT / "dmlc" / "spec.schema.json": schema_text(spec_schema(CASE_KEYS, recipe.KEYS)),
     }
 
 

@@ -15,8 +15,8 @@ from dmlc.train.programs import SETTINGS, STATISTICS, WEIGHTS, compile_training
 _MAP_VERSION = 1
 
 
-def export(model: ModelSource, purpose: str, settings: Mapping[str, Any]) -> tuple[Program, list[Path], dict[str, str]]:
-    """The Program, the files that it was made from, and more files to write beside its code."""
+def export(model: ModelSource, purpose: str, settings: Mapping[str, Any]) -> tuple[Program, list[Path], str]:
+    """The Program, the files that it was made from, and the map as JSON."""
     network = Network(model, **{name: value for name, value in settings.items() if name not in SETTINGS})
     program = compile_training(network, purpose, **{name: settings[name] for name in SETTINGS if name in settings})
     vectors = {
@@ -24,4 +24,4 @@ def export(model: ModelSource, purpose: str, settings: Mapping[str, Any]) -> tup
         for vector, packing in ((WEIGHTS, network.trained), (STATISTICS, network.statistics))
     }
     layout = json.dumps({"version": _MAP_VERSION, **vectors}, indent=1)
-    return program, list(network.model.sources), {"train_layout.json": layout + "\n"}
+    return program, list(network.model.sources), layout + "\n"

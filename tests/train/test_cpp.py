@@ -33,6 +33,6 @@ def test_the_command_writes_the_step_with_a_map_of_its_weights(tmp_path):
     assert "train_learning_rate" in (tmp_path / "time_series_step_graph.h").read_text()
     trainer = dmlc.Trainer(SPEC, "cpu")
     vector = trainer.session.state["train.weights"]
-    places = json.loads((tmp_path / "train_layout.json").read_text())["train.weights"]
+    places = json.loads((tmp_path / "time_series_step_graph.json").read_text())["train.weights"]
     found = {name: vector[x["offset"] :][: np.prod(x["shape"])].reshape(x["shape"]) for name, x in places.items()}
     np.testing.assert_equal(found, trainer.weights())

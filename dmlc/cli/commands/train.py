@@ -88,7 +88,7 @@ def command(
     saved = checkpoint or output.with_suffix(".checkpoint.safetensors")
     _check_outputs(network, output, saved, plot, [data, *filter(None, [held_out])])
 
-    run = TrainingRun(network, read_arrays(data), held_out and read_arrays(held_out), open_device)
+    run = TrainingRun(network, read_arrays(data), read_arrays(held_out) if held_out else None, open_device)
     with closing(run.trainer.session.device), run.trainer:
         if saved.exists():
             run.resume(saved)

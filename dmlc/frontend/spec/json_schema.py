@@ -23,8 +23,8 @@ _TEXT: Schema = {"type": "string"}
 _NUMBER: Schema = {"type": ["number", "string"]}
 
 
-def spec_schema(case_keys: Sequence[str]) -> Schema:
-    """`case_keys` are those of an entry under `tests`."""
+def spec_schema(case_keys: Sequence[str], train_keys: Sequence[str]) -> Schema:
+    """`case_keys` are those of an entry under `tests`, and `train_keys` those under `train`."""
     shape = {"type": "array", "items": _NUMBER}
     numbers = _field(tuple[float, ...])
     port = {
@@ -56,6 +56,7 @@ def spec_schema(case_keys: Sequence[str]) -> Schema:
         "nodes": block["nodes"],
         "outputs": outputs,
         "state": _each({"anyOf": [_TEXT, _object(STATE_KEYS, port, ["from"])]}),
+        "train": _object(train_keys, {}),
         "tests": _each(_object(case_keys, {}) | {"type": ["object", "null"]}),
     }
     definitions = {
