@@ -112,7 +112,8 @@ class Builder:
         array = np.asarray(given)
         if array.ndim and np.squeeze(array).shape != tuple(size for size in sizes if size != 1):
             raise Error(f"the {suffix} has shape {list(array.shape)}, and {list(sizes)} is needed")
-        expect_memory(array.itemsize * prod(sizes), f"the {suffix}")
+        # Once as it is, and as much again for the copies that passes and packing make.
+        expect_memory(2 * array.itemsize * prod(sizes), f"the {suffix}")
         array = array.reshape(sizes) if array.ndim else np.full(sizes, array)
         return self.constant(array, dtype, f"{self.scope}.{suffix}")
 

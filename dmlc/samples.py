@@ -193,8 +193,11 @@ def _dims_of(
 def _seeded(port: Port, shape: tuple[int, ...], seed: int, entry: Entry | None) -> np.ndarray:
     fields = entry.mapping(["seed", "range"]) if entry else {}
     low, high = read(fields["range"], tuple[float, float]) if "range" in fields else _usual_range(port)
-    uniform = seeded_uniform(abs(read(fields["seed"], int)) if "seed" in fields else seed, port.name, shape)
-    return low + uniform * (high - low) if port.dtype.is_float else np.floor(low + uniform * (high - low + 1))
+
+    def scaled(uniform: np.ndarray) -> np.ndarray:
+        return low + uniform * (high - low) if port.dtype.is_float else np.floor(low + uniform * (high - low + 1))
+
+    return seeded_uniform(abs(read(fields["seed"], int)) if "seed" in fields else seed, port.name, shape, mapped=scaled)
 
 
 def _usual_range(port: Port) -> tuple[float, float]:

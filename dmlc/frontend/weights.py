@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from dmlc.host import expect_memory
 
 MAX_SEEDED_VALUES = 2**29
 
+# Seeding this many values at a time keeps the temporaries in cache.
+_BLOCK = 2**13
 # PyTorch counts batches in its state dicts, and nothing reads the count.
 _BOOKKEEPING = ".num_batches_tracked"
 
@@ -58,14 +61,21 @@ class SeededWeights:
         self._values += prod(shape)
         if self._values > MAX_SEEDED_VALUES:
             raise Error(f"a model may have at most {MAX_SEEDED_VALUES:,} seeded values", hint="give a weights file")
-        return (initial.centre + initial.spread * (2 * seeded_uniform(self.seed, name, shape) - 1)).astype(np.float32)
+        return seeded_uniform(
+            self.seed, name, shape, np.float32, lambda u: initial.centre + initial.spread * (2 * u - 1)
+        )
 
     def warn_of_unused(self) -> None:
         """Nothing is stored, so nothing is left over."""
 
 
-def seeded_uniform(seed: int, name: str, shape: tuple[int, ...]) -> np.ndarray:
+def seeded_uniform(
+    seed: int, name: str, shape: tuple[int, ...], dtype: type = np.float64, mapped: Callable[..., Any] = np.asarray
+) -> np.ndarray:
     """Numbers in [0, 1) from PCG64's raw bits, which NumPy keeps stable across versions, unlike Generator's."""
-    expect_memory(24 * prod(shape), f"seeding {name}{list(shape)}")
-    bits = np.random.PCG64([seed, zlib.crc32(name.encode())]).random_raw(prod(shape))
-    return ((bits >> np.uint64(11)) * 2.0**-53).reshape(shape)
+    expect_memory(np.dtype(dtype).itemsize * prod(shape), f"seeding {name}{list(shape)}")
+    bits, numbers = np.random.PCG64([seed, zlib.crc32(name.encode())]), np.empty(prod(shape), dtype)
+    for start in range(0, numbers.size, _BLOCK):
+        block = numbers[start : start + _BLOCK]
+        block[:] = mapped((bits.random_raw(block.size) >> np.uint64(11)) * 2.0**-53)
+    return numbers.reshape(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from dmlc.errors import Error
 from dmlc.frontend.model import Sample
 from dmlc.frontend.weights import seeded_uniform
-from dmlc.golden.store import Record
+from dmlc.golden.store import SKETCH_SIZE, Record
 from dmlc.graph import Graph
 from dmlc.ops.evaluate import trace
 from dmlc.ops.views import beneath_views
@@ -18,7 +18,7 @@ from dmlc.tensor import DType
 
 # A prime, so that the weights of a projection do not repeat in step with a tensor's rows.
 _PERIOD = 4099
-_PROJECTIONS = (seeded_uniform(0, "sketch", (_PERIOD, 3)) - 0.5) * 12**0.5
+_PROJECTIONS = (seeded_uniform(0, "sketch", (_PERIOD, SKETCH_SIZE - 1)) - 0.5) * 12**0.5
 
 
 def record(graph: Graph, sample: Sample) -> Record:

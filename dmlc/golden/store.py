@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Mapping
+from operator import index
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dmlc.errors import Error
 from dmlc.frontend.weight_files import read_arrays
 
 FORMAT_VERSION = 1
+SKETCH_SIZE = 4
 
 
 class Record(NamedTuple):
@@ -38,12 +40,21 @@ def read_records(path: Path) -> dict[str, Record]:
         manifest = json.loads(arrays["manifest"].tobytes())
         if manifest["version"] != FORMAT_VERSION:
             raise Error(f"{path} has version {manifest['version']}, and this dmlc reads version {FORMAT_VERSION}")
-        return {
-            name: Record(**case | {"outputs": {output: arrays[key] for output, key in case["outputs"].items()}})
-            for name, case in manifest["cases"].items()
-        }
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        return {name: _record(arrays, **case) for name, case in manifest["cases"].items()}
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(f"{path} is damaged, or is not a golden file", hint="delete it and record it again") from error
+
+
+def _record(arrays: Mapping[str, np.ndarray], dims: Any, outputs: Any, weights: Any, sketches: Any) -> Record:
+    record = Record(
+        {name: index(size) for name, size in dims.items()},
+        {name: arrays[key] for name, key in outputs.items()},
+        {name: index(checksum) for name, checksum in weights.items()},
+        {name: np.array(sketch, float).reshape(SKETCH_SIZE).tolist() for name, sketch in sketches.items()},
+    )
+    if min(record.dims.values(), default=1) < 1 or any(x.dtype.kind not in "fiub" for x in record.outputs.values()):
+        raise ValueError("a size or an output is not a usable number")
+    return record
 
 
 def packed_records(records: Mapping[str, Record]) -> bytes:

@@ -11,6 +11,10 @@ from PIL import Image, ImageOps
 
 from dmlc.errors import Error
 from dmlc.files import explained
+from dmlc.host import expect_memory
+
+# Decoded, turned upright, and as an array.
+_BYTES_PER_PIXEL = 12
 
 
 def read_picture(source: str | os.PathLike[str] | Image.Image) -> np.ndarray:
@@ -21,6 +25,7 @@ def read_picture(source: str | os.PathLike[str] | Image.Image) -> np.ndarray:
             explained("read", Path(name)),
             nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as opened,
         ):
+            expect_memory(_BYTES_PER_PIXEL * opened.width * opened.height, f"reading {name}")
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I"):
                 return ((np.clip(np.asarray(image, np.int32), 0, 65535) + 128) // 257).astype(np.uint8)
@@ -28,7 +33,10 @@ def read_picture(source: str | os.PathLike[str] | Image.Image) -> np.ndarray:
             image.info.pop("transparency", None)
             mode = "L" if image.mode in ("1", "L", "LA", "F") else "RGB"
             return np.asarray(image if image.mode == mode else image.convert(mode))
-    except (ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise Error(f"cannot read {name}: a picture may have at most {limit:,} pixels") from error
+    except (ValueError, SyntaxError, EOFError) as error:
         raise Error(f"cannot read {name}: {error}") from error
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dmlc.dml.program import Capabilities, Variant
-from dmlc.errors import DeviceError, Error
+from dmlc.errors import Error
+from dmlc.host import expect_memory, out_of_memory
 from dmlc.options import parse_precision
 from dmlc.runtime.cpu import half_sums, kernels
 from dmlc.runtime.cpu.executable import CpuExecutable
@@ -31,10 +32,11 @@ class CpuDevice(Device):
         return CpuExecutable(variant, self._kernels.compute_for)
 
     def allocate(self, size: int) -> Memory:
+        expect_memory(size, "a tensor")
         try:
             return np.empty(size, np.uint8)
-        except MemoryError:
-            raise DeviceError(f"out of memory: {size:,} bytes are needed") from None
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
     def wrap(self, native: Any, size: int) -> Memory:
         array = np.from_dlpack(native)
