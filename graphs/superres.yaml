@@ -2,7 +2,7 @@
 # The weights here are dmlc's own. The sample's weights.bin loads with --weights.
 dmlc: 1
 dims: {height: 540, width: 960}
-weights: {seed: 0}
+weights: superres.safetensors
 
 inputs:
   image: {shape: [1, 3, height, width], dtype: float32, image: rgb, range: [0, 1]}
