@@ -94,6 +94,10 @@ def test_a_time_out_latches_and_frees_nothing_until_the_gpu_is_done(standin, ski
     assert not standin.live
 
 
+def test_the_time_limit_can_be_lifted(standin):
+    assert_runs(dmlc.Session(chain(), standin.device(timeout=float("inf"))))
+
+
 def test_running_out_of_memory_does_not_latch(standin, directml_device):
     standin.limit_memory(1_000_000)
     with pytest.raises(DeviceError, match="cannot allocate 2,000,000 bytes.*E_OUTOFMEMORY.*\n.*--memory-budget"):

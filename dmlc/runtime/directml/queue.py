@@ -108,7 +108,7 @@ class Queue:
                     raise
             deadline = time.monotonic() + self.timeout
             try:
-                while not wait_for_event(event, min(_SLICE_MILLISECONDS, int(self.timeout * 1000))):
+                while not wait_for_event(event, int(min(_SLICE_MILLISECONDS, self.timeout * 1000))):
                     with self:
                         if self._retire() >= awaited:
                             break
