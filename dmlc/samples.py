@@ -68,7 +68,9 @@ def read_sample(
 def read_calibration(model: Model, given: Calibration | None) -> tuple[Sample, ...]:
     """The samples in `given`, or else those of the spec's `calibration` section."""
     if given is not None:
-        sources = [given] if isinstance(given, str | os.PathLike | Mapping) else given
+        sources = [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
+        if not all(isinstance(x, str | os.PathLike | Mapping) for x in sources):
+            raise Error("a calibration sample is a path, or arrays by their inputs' names")
         return tuple(_whole_sample(model, x if isinstance(x, Mapping) else Path(x)) for x in sources)
     samples = []
     for entry in model.sections["calibration"].items() if "calibration" in model.sections else ():

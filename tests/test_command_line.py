@@ -187,6 +187,8 @@ def test_no_color_is_obeyed(no_color, coloured):
         ("did you mean 'weights'", lambda: dmlc.generate("m.yaml", "new", weight="w")),
         ("did you mean 'accumulate'", lambda: dmlc.Session(dmlc.compile("m.yaml"), "cpu", acumulate="fp16")),
         ("a spec's text as bytes", lambda: dmlc.compile(SPEC)),
+        ("did you mean 'adapter'", lambda: dmlc.open_device("directml", adaptor=0)),
+        ("by their inputs' names", lambda: dmlc.compile("m.yaml", precision="fp16", calibration=random(1, 3, 8, 8))),
         ("not NoneType", lambda: dmlc.compile(None)),
         ("not list", lambda: dmlc.compile("m.yaml", weights=[random(3)])),
         ("sizes by name", lambda: dmlc.compile("m.yaml", dims=(8, 8))),
@@ -196,3 +198,8 @@ def test_no_color_is_obeyed(no_color, coloured):
 def test_the_api_explains_wrong_arguments(message, call):
     with pytest.raises(dmlc.Error, match=message):
         call()
+
+
+def test_a_dimension_may_be_a_numpy_integer():
+    program = dmlc.compile("m.yaml", dims={"h": np.int64(5)}, defaults={"w": np.int32(7)})
+    assert program.inputs[0].shape[2] == 5 and program.dims == {"w": 7}

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -78,8 +79,7 @@ def test_examples_run_in_order(page, checkout):
 
 def anchors(page):
     """As GitHub makes them from headings."""
-    parsed = tokens(page)
-    titles = [after.content for token, after in zip(parsed, parsed[1:]) if token.type == "heading_open"]
+    titles = [after.content for token, after in pairwise(tokens(page)) if token.type == "heading_open"]
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 

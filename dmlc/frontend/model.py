@@ -50,8 +50,9 @@ class Request:
                 raise Error(f"{self.path.name} has no dimension {name!r}", hint=did_you_mean(name, declared))
             if not isinstance(value, Integral) or value < 1:
                 raise Error(f"the dimension {name} must be a whole number and at least 1, not {value!r}")
-        free = {name: value for name, value in {**declared, **self.defaults}.items() if name not in self.defines}
-        return {name: symbol(name, value) for name, value in free.items()} | dict(self.defines), free
+        fixed = {name: int(value) for name, value in self.defines.items()}
+        free = {name: int(value) for name, value in {**declared, **self.defaults}.items() if name not in fixed}
+        return {name: symbol(name, value) for name, value in free.items()} | fixed, free
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class SeededWeights:
     """Weights as PyTorch's layers would start them. Each depends only on the seed and its name."""
 
     def __init__(self, seed: int) -> None:
-        self.seed, self._values = seed, 0
+        self.seed, self._values = abs(seed), 0
         self.taken: dict[str, Initial] = {}
 
     def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from dmlc.errors import DeviceError, Error
-from dmlc.options import choice
+from dmlc.options import choice, expect_settings
 from dmlc.runtime.device import Device
 
 DEVICE_NAMES = ("auto", "directml", "pydirectml", "cuda", "cpu")
@@ -25,7 +25,10 @@ def open_device(name: str = "auto", **settings: Any) -> Device:
             raise Error(f"{given[0]} is a setting of the directml device, not of {name}")
         name = "directml"
     if name != "auto":
-        return import_module(f"dmlc.runtime.{name}").open_device(**settings)
+        opener = import_module(f"dmlc.runtime.{name}").open_device
+        if isinstance(opener, type):  # A function that imports its class lazily asks for itself.
+            expect_settings(settings, opener)
+        return opener(**settings)
     if settings:
         raise Error(f"the setting {next(iter(settings))} needs a device by name, not auto")
     for candidate in ("directml", "cuda"):

@@ -113,7 +113,7 @@ def _weights(request: Request, entry: Entry | None) -> tuple[StoredWeights | See
     if request.ignore_stored_weights:
         entry = None
     if entry and isinstance(entry.content, dict):
-        return SeededWeights(abs(read(entry.mapping(["seed"], ["seed"])["seed"], int))), []
+        return SeededWeights(read(entry.mapping(["seed"], ["seed"])["seed"], int)), []
     if entry:
         path = relative_to(request.path, entry.text())
         if request.seed is None or path.exists():

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from dmlc.errors import DeviceError, install_hint
+from dmlc.options import expect_settings
 from dmlc.runtime.cuda.support import runs_on_cpu as runs_on_cpu
 from dmlc.runtime.device import Device
 
@@ -19,4 +20,5 @@ def open_device(**settings: Any) -> Device:
         raise DeviceError("the cuda device needs PyTorch", hint=install_hint("cuda"))
     from dmlc.runtime.cuda.device import CudaDevice
 
+    expect_settings(settings, CudaDevice)
     return CudaDevice(**settings)
