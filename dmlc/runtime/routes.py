@@ -70,6 +70,8 @@ class Route:
     # The inputs that are given as frames, and the shapes in which outputs that became pictures are returned.
     frames: set[str] = field(default_factory=set)
     picture_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # Whether it runs in fp16 and no result has been looked at yet.
+    may_overflow: bool = False
     # Device memory that is kept from run to run.
     memory: dict[Hashable, Memory] = field(default_factory=dict)
 
@@ -206,6 +208,7 @@ class Router:
             state={name: core.inputs[name] for name in feeds.values()},
             returned=[name for name in core.outputs if name not in feeds or feeds[name] in given],
             stateless=[x.name for x in core.variant.with_role("output") if x.name not in feeds],
+            may_overflow=core.variant.precision == "fp16",
         )
 
     def _convert_input(self, route: Route, name: str, frames: Pictures) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dmlc.errors import Error
+from dmlc.errors import Error, warn
 from dmlc.runtime.device import Device, Memory
 from dmlc.runtime.frames import Frame
 from dmlc.runtime.routes import Route
@@ -80,6 +80,9 @@ class Run:
             target = _data(self.targets[name])
             if isinstance(target, list) or not np.may_share_memory(data, target):
                 fill(target, values)
+        if route.may_overflow:
+            route.may_overflow = False
+            _warn_of_overflow(results)
         return results
 
     def _kept(self, key: Hashable, size: int) -> Memory:
@@ -146,6 +149,12 @@ class Run:
         core.dispatch(inputs, outputs | tensors)
         for name, stage in route.after.items():
             stage.dispatch({name: tensors[name]}, {name: outputs[name]})
+
+
+def _warn_of_overflow(results: Mapping[str, Any]) -> None:
+    for name, values in results.items():
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f" and not values.max(initial=0) < np.inf:
+            warn(f"the output {name!r} holds NaN or infinity in fp16; declare each input's range, or calibrate")
 
 
 def _data(target: Target) -> Any:

@@ -223,3 +223,47 @@ def test_quantisation_keeps_its_scale_exact():
 def test_convolutional_networks_go_wholly_to_fp16(name):
     result = compiled(GRAPHS / f"{name}.yaml")
     assert not kept(result) and operator_types(result.program).count("CAST") == 2
+
+
+def assert_as_in_fp32(source, inputs):
+    half, full = (
+        dmlc.Session(compiled(source, precision=precision).program, device="cpu").run(inputs)["y"]
+        for precision in ("fp16", "fp32")
+    )
+    np.testing.assert_allclose(half, full, atol=0.01 * np.abs(full).max(), equal_nan=False)
+
+
+def test_an_input_shaped_like_a_picture_may_hold_bytes():
+    inputs = {"x": np.random.default_rng(0).uniform(0, 255, (1, 3, 32, 32)).astype(np.float32)}
+    gram = """
+    a: {op: conv, channels: 8, kernel: 3}
+    rows: {op: flatten, start: 2}
+    y: {op: gemm, in: [rows, rows], trans_b: transpose}"""
+    assert_as_in_fp32(spec_for(inputs, gram), inputs)
+    assert list(kept(compiled(spec_for(inputs, gram)))) == ["y"]
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "{y: {op: self_attention, in: [x, mask], heads: 2}}",
+        "{y: {op: self_attention, in: [x, mask], heads: 2, causal: true}}",
+        "{y: {op: attention, in: [x, x, x, mask]}}",
+        "{a: {op: linear, in: x, features: 8}, b: {op: add, in: [a, mask]}, y: {op: softmax}}",
+    ],
+)
+def test_an_input_that_masks_a_whole_row(nodes, fill):
+    inputs = {"x": random(1, 8, 16), "mask": np.zeros((8, 8), np.float32)}
+    inputs["mask"][:, 5:] = inputs["mask"][7] = fill
+    assert_as_in_fp32(spec_for(inputs, nodes), inputs)
+
+
+def test_scores_inside_fused_attention_do_not_overflow():
+    source = spec("  y: {op: self_attention, heads: 2}", "{shape: [1, 8, 16], range: [-2000, 2000]}")
+    assert np.isfinite(run(compiled(source), random(1, 8, 16) * 500)).all()
+
+
+def test_an_overflow_that_no_analysis_could_foresee_gets_a_warning():
+    with pytest.warns(ModelWarning, match="declare each input's range"):
+        run(compiled(spec("  y: {op: linear, features: 4}")), random(4, 64) * 1e6)

@@ -7,7 +7,7 @@ the draws as they are. Two arrays of one width are taken to have the same channe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -33,8 +33,8 @@ Draws = np.ndarray
 Lookup = Callable[[Value], Draws]
 
 
-def estimate(graph: Graph) -> Iterator[tuple[Value, Draws]]:
-    """The draws of each input, and of each output of a node that is not a view."""
+def estimate(graph: Graph, pictures: Collection[Value] = ()) -> Iterator[tuple[Value, Draws]]:
+    """The draws of each input, and of each output of a node that is not a view. `pictures` hold 0 to 255."""
     known: dict[Value, Draws] = {}
 
     def draws(value: Value) -> Draws:
@@ -44,7 +44,7 @@ def estimate(graph: Graph) -> Iterator[tuple[Value, Draws]]:
         return known[value]
 
     for index, (port, value) in enumerate(graph.inputs.items()):
-        limits = port.value_range or ((0, 1) if port.boolean else None)
+        limits = port.value_range or ((0, 1) if port.boolean else (0, 255) if value in pictures else None)
         known[value] = _spanning(limits[0], limits[1], index) if limits else _unknown(value.dtype, index)
         yield value, known[value]
     for node in graph.nodes:
@@ -145,6 +145,11 @@ def _normalized(node: Node, draws: Lookup) -> Draws:
     return _activated(node, result)
 
 
+def _attention(node: Node, draws: Lookup) -> Draws:
+    """An average of the values, whether they come apart or stacked. Masks and keys leave no trace."""
+    return draws(next(x for x in (node.inputs[2], *node.inputs[4:6]) if x))
+
+
 def _cumulative(node: Node, draws: Lookup) -> Draws:
     steps = np.linspace(1, hint(node.output.shape[vars(node.op)["axis"]]), _ROWS)[:, None]
     x = draws(node.operands[0])
@@ -182,6 +187,7 @@ def _within(low: float, high: float) -> Callable[[Node, Lookup], Draws]:
 _RULES: dict[str, Callable[[Node, Lookup], Draws]] = {
     "convolution": _convolution,
     "gemm": _gemm,
+    "multihead_attention": _attention,
     "reduce": _reduce,
     "mean_variance_normalization": _normalized,
     "batch_normalization_training": _normalized,

@@ -15,10 +15,10 @@ from dmlc.ops.versions import choose_version
 from dmlc.ops.views import beneath_views
 from dmlc.passes.context import Context
 from dmlc.passes.precision.convert import remade, with_dtype
-from dmlc.passes.precision.ranges import Ranges
+from dmlc.passes.precision.ranges import BYTES_HEADROOM, LARGEST, Ranges
 from dmlc.tensor import DType, TensorType
 
-LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14
+SMALLEST_NORMAL = 2.0**-14
 # Past this many terms of like size, adding one more to an fp16 sum changes nothing.
 LONGEST_SUM = 2048
 # A value that varies by less than this share of its size keeps under five bits of that variation.
@@ -27,6 +27,8 @@ _LEAST_VARIATION = 1 / 64
 _LARGEST_ARGUMENT = 16
 # Rounding scores of this size moves their softmax by several percent.
 _LARGEST_SCORE = 128
+# The input of multihead_attention that is added to its scores.
+_POSITION_BIAS = 8
 
 # Their results span more orders of magnitude than an estimate can follow.
 _STEEP = {"exp", "sinh", "cosh", "pow", "constant_pow", "difference_square", "cumulative_product"}
@@ -39,6 +41,10 @@ _ARGUMENT_LIMITS = {
     **dict.fromkeys(["sin", "cos", "tan", "modulus_floor", "modulus_truncate"], _LARGEST_ARGUMENT),
     **dict.fromkeys(["softmax", "log_softmax"], _LARGEST_SCORE),
 }
+# The inputs that each of these passes on as terms of a sum, and that each softmax takes as terms of its scores.
+_SUMS = {"add": slice(2), "sub": slice(2), "gemm": slice(2, 3), "where": slice(1, 3)}
+_SUMMANDS = _SUMS | {"softmax": slice(1), "log_softmax": slice(1)}
+_SUMMANDS["multihead_attention"] = slice(_POSITION_BIAS, _POSITION_BIAS + 1)
 _STEPS = {"floor", "ceil", "round", "sign", "hardmax", "threshold", "thresholded_relu", "shrink"}
 _ALWAYS = {
     "quantize": "its scale decides how values round",
@@ -57,6 +63,7 @@ def find_hazards(graph: Graph, candidates: Sequence[Node], ranges: Ranges, conte
         return _unfit(value, ranges)
 
     sensitive = _sensitive_values(candidates, ranges)
+    masked = _masked_scores(candidates, ranges)
     hazards: dict[Node, str] = {}
     for node in candidates:
         values = [
@@ -65,6 +72,7 @@ def find_hazards(graph: Graph, candidates: Sequence[Node], ranges: Ranges, conte
         reason = (
             next(filter(None, map(unfit, values)), None)
             or _fragile(node, ranges)
+            or masked.get(node)
             or next(filter(None, map(sensitive.get, values)), None)
             or _unfit_attribute(node)
             or _needless_rounding(node, hazards)
@@ -96,6 +104,8 @@ def _unfit(value: Value, ranges: Ranges) -> str | None:
         return f"{value.name} {'may reach' if is_estimate else 'reaches'} {found.peak:.3g}, {verdict}"
     if 0 < found.peak < SMALLEST_NORMAL * found.headroom:
         return f"{value.name} {'may be' if is_estimate else 'is'} at most {found.peak:.3g}, which underflows"
+    if (peak := ranges.peaks_from_bytes.get(value, 0)) * BYTES_HEADROOM > LARGEST:
+        return f"{value.name} may reach {peak:.3g} if the input, which declares no range, is a picture in 0..255"
     return None
 
 
@@ -127,6 +137,30 @@ def _sensitive_values(nodes: Sequence[Node], ranges: Ranges) -> dict[Value, str]
     return sensitive
 
 
+def _masked_scores(nodes: Sequence[Node], ranges: Ranges) -> dict[Node, str]:
+    """An input that is added to a softmax's scores may be a mask of -1e9. In fp16, a row of those gives NaN."""
+    masked: dict[Node, str] = {}
+    for node in nodes:
+        terms = node.inputs[_SUMMANDS.get(node.op.name, slice(0))]
+        for term in map(beneath_views, filter(None, terms)):
+            if term in ranges.assumed and "softmax" not in node.op.name:
+                masked[node] = f"{term.name} declares no range, and may be a mask too large for fp16"
+            elif term.producer in masked and term.producer.op.name in _SUMS:
+                masked[node] = masked[term.producer]
+    needed = {node for node in masked if node.op.name not in _SUMS}
+    for node in reversed(masked):
+        if node in needed:
+            needed.update(x.producer for x in map(beneath_views, node.operands) if x.producer in masked)
+    return {node: masked[node] for node in needed}
+
+
+def _largest_score(node: Node, ranges: Ranges) -> float:
+    """Inside fused attention. Typical queries and keys are a quarter of their peaks, and so are typical scores."""
+    query, *_, key = [ranges[x].peak for x in (*node.inputs[:2], *node.inputs[3:6]) if x] * 2
+    bias, size = node.inputs[_POSITION_BIAS], hint(node.outputs[1].shape[-1])
+    return query * key * size**0.5 * abs(vars(node.op)["scale"]) / 4 + (ranges[bias].peak if bias else 0)
+
+
 def _fragile(node: Node, ranges: Ranges) -> str | None:
     name = node.op.name
     if node.op.runs_on_host:
@@ -146,6 +180,8 @@ def _fragile(node: Node, ranges: Ranges) -> str | None:
         return f"it sums {terms} squares of up to {square:.3g}"
     if name in ("exp", "sinh", "cosh") and ranges[node.operands[0]].peak > _LARGEST_ARGUMENT:
         return f"its exponent reaches {ranges[node.operands[0]].peak:.3g}"
+    if name == "multihead_attention" and (score := _largest_score(node, ranges)) > _LARGEST_SCORE:
+        return f"it takes the softmax of values up to {score:.3g}"
     if name in _SINGULAR and ranges.nearest_zero(node.operands[-1]) < SMALLEST_NORMAL:
         return f"{name} magnifies what fp16 loses near zero"
     if (

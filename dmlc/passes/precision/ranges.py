@@ -15,6 +15,9 @@ from dmlc.ops.views import View, beneath_views
 from dmlc.passes.context import Context
 from dmlc.passes.precision.estimate import ASSUMED_RANGE, estimate
 
+LARGEST = 65504.0
+# A picture of saturated noise is extreme already, so what it gives needs little more room.
+BYTES_HEADROOM = 2.0
 # How far real values are taken to exceed the largest that was seen.
 _MEASURED_HEADROOM = 2.0
 _ESTIMATED_HEADROOM = 8.0
@@ -45,6 +48,10 @@ class Ranges:
     known: dict[Value, Range] = field(default_factory=dict)
     # The least magnitude of each measured value.
     least: dict[Value, float] = field(default_factory=dict)
+    # The float inputs whose range is only assumed.
+    assumed: set[Value] = field(default_factory=set)
+    # Each value's peak if those of them that are shaped like pictures hold 0 to 255.
+    peaks_from_bytes: dict[Value, float] = field(default_factory=dict)
 
     def __getitem__(self, value: Value) -> Range:
         value = beneath_views(value)
@@ -72,7 +79,24 @@ def find_ranges(graph: Graph, context: Context) -> Ranges:
             ranges.known[value] = Range(*port.value_range)
         elif not samples and port.dtype.is_float:
             context.did(None, f"{port.name} declares no range, and is assumed to stay within {ASSUMED_RANGE:g} of zero")
+            ranges.assumed.add(value)
+    if pictures := set(filter(_may_be_picture, ranges.assumed)):
+        ranges.peaks_from_bytes = _peaks_from_bytes(graph, pictures)
     return ranges
+
+
+def _peaks_from_bytes(graph: Graph, pictures: set[Value]) -> dict[Value, float]:
+    """Empty if even a convolution would overflow: those weights were trained on smaller inputs."""
+    peaks = {}
+    for value, draws in estimate(graph, pictures):
+        peaks[value] = Range.of(draws).peak
+        if value.producer and value.producer.op.name == "convolution" and peaks[value] * BYTES_HEADROOM > LARGEST:
+            return {}
+    return peaks
+
+
+def _may_be_picture(value: Value) -> bool:
+    return value.rank == 4 and not {1, 3, 4}.isdisjoint({value.shape[1], value.shape[3]})
 
 
 def _measure(graph: Graph, samples: Sequence[Sample]) -> Ranges:
