@@ -158,3 +158,23 @@ def test_several_outputs_and_free_sizes():
     results = run(spec, {"x": np.arange(6, dtype=np.float32)})
     assert results["first"].tolist() == [0, 1, 2]
     assert results["second"].tolist() == [[3], [4], [5]] and results["second"].dtype == np.int32
+
+
+@pytest.mark.parametrize(
+    ("node", "hint"),
+    [
+        ("op: SiLU", "use swish"),
+        ("op: torch.cat", "use join"),
+        ("op: nn.BatchNorm1d", "'batch_norm'"),
+        ("op: ConvTranspose1d", "'conv_transpose'"),
+        ("op: sum", "function: sum"),
+        ("op: mean, dim: 1", "function: average"),
+        ("op: Dropout", "leave it out"),
+        ("op: conv, in_channels: 2, channels: 4, kernel: 1", "follows from the input's shape"),
+        ("op: softmax, dim: 1", "'axis'"),
+        ("op: pad, start: 1, mode: replicate", "'edge'"),
+    ],
+)
+def test_a_name_from_pytorch_is_answered_with_dmlcs(node, hint):
+    with pytest.raises(dmlc.Error, match=hint):
+        run(f"dmlc: 1\ninputs: {{x: [1, 2, 6]}}\nnodes: {{y: {{{node}}}}}")

@@ -11,7 +11,8 @@ from typing import Any
 
 import yaml
 
-from dmlc.errors import Error, Origin, did_you_mean, raise_all
+from dmlc.errors import Error, Origin, raise_all
+from dmlc.frontend.spec.guesses import word_hint
 
 MAX_DEPTH = 64
 MAX_ENTRIES = 2_000_000
@@ -56,7 +57,7 @@ class Entry:
 def unknown_field(name: str, entry: Entry, known: Collection[str]) -> Error:
     if ":" in name:
         return Error(f"{name!r} needs a space after its colon", entry.key)
-    return Error(f"unknown field {name!r}", entry.key, did_you_mean(name, known))
+    return Error(f"unknown field {name!r}", entry.key, word_hint(name, known))
 
 
 def parse_document(data: bytes, file: str) -> Entry:

@@ -11,6 +11,7 @@ from dmlc.dims import Shape
 from dmlc.errors import Error, Origin, did_you_mean, raise_all, warn
 from dmlc.frontend.custom import Registry
 from dmlc.frontend.spec.document import Entry
+from dmlc.frontend.spec.guesses import operator_hint
 from dmlc.frontend.spec.values import Scope, read, read_fields, read_operand, read_untyped
 from dmlc.graph import Value
 from dmlc.op import OPS
@@ -22,6 +23,9 @@ MAX_BLOCK_DEPTH = 32
 MAX_ERRORS = 10
 
 _TOO_MANY = f"the spec expands to more than {MAX_NODES:,} nodes"
+
+# PyTorch's functions of these names reduce one input.
+_TWO_OR_AXES = {"mean": "average", "max": "max", "min": "min"}
 
 NODE_KEYS = ("op", "in", "out", "repeat")
 BLOCK_KEYS = ("params", "inputs", "nodes", "outputs")
@@ -148,7 +152,7 @@ class Expander:
             return kind
         if kind.lower() in LAYERS or kind.lower() in OPS:
             return kind.lower()
-        raise entry.error(f"unknown operator {kind!r}", did_you_mean(kind.lower(), [*self.blocks, *catalog.names()]))
+        raise entry.error(f"unknown operator {kind!r}", operator_hint(kind, [*self.blocks, *catalog.names()]))
 
     def _inputs(self, body: Body, node: Entry, given: Entry | None) -> list[Any]:
         if given is None:
@@ -169,6 +173,9 @@ class Expander:
         self, kind: str, inputs: list[Any], fields: Mapping[str, Entry], body: Body, entry: Entry, origin: Origin
     ) -> tuple[Value, ...]:
         signature = catalog.signature(kind)
+        if kind in _TWO_OR_AXES and len(inputs) == 1:
+            hint = f"over axes, use {{op: reduce, function: {_TWO_OR_AXES[kind]}, axes: [...]}}"
+            raise Error(f"{kind} takes two inputs, element by element", hint=hint)
         values = read_fields(fields, signature, body.scope, entry)
         slots = signature.inputs + signature.inputs[-1:] * (
             len(inputs) if any(s.variadic for s in signature.inputs) else 0

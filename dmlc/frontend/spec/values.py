@@ -13,9 +13,10 @@ from typing import Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 from dmlc.dims import Expr, Size
-from dmlc.errors import Error, did_you_mean, located, raise_all
+from dmlc.errors import Error, located, raise_all
 from dmlc.frontend.spec.arithmetic import calculate
 from dmlc.frontend.spec.document import Entry, unknown_field
+from dmlc.frontend.spec.guesses import operator_hint, word_hint
 from dmlc.op import OPS, REQUIRED, Op
 from dmlc.ops import catalog
 from dmlc.ops.fields import Data, Parameter
@@ -66,7 +67,7 @@ def read(entry: Entry, annotation: Any, scope: Scope | None = None) -> Any:
         if kind is Literal:
             word = entry.text().lower()
             if word not in arguments:
-                raise Error(f"{entry.text()!r} is not allowed here", hint=did_you_mean(word, arguments))
+                raise Error(f"{entry.text()!r} is not allowed here", hint=word_hint(word, arguments))
             return word
         assert kind is tuple, annotation
         items = entry.items()
@@ -176,7 +177,7 @@ def _activation(entry: Entry, scope: Scope) -> Op:
     name = read(entries.pop("op"), str, scope).lower()
     activations = catalog.activations()
     if name not in activations:
-        raise Error(f"unknown activation {name!r}", hint=did_you_mean(name, activations))
+        raise Error(f"unknown activation {name!r}", hint=operator_hint(name, activations))
     return OPS[name](**read_fields(entries, catalog.op_signature(name), scope, entry))
 
 
