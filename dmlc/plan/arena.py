@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -55,14 +57,35 @@ def plan_arena(variant: Variant) -> Arena:
 def pack(lifetimes: Mapping[int, Lifetime]) -> Arena:
     """Largest first, each into the lowest gap that is free throughout its life."""
     offsets: dict[int, int] = {}
-    # For each step, the ranges that are in use during it.
-    taken: list[list[tuple[int, int]]] = [[] for _ in range(max((x.last for x in lifetimes.values()), default=0) + 1)]
+    # A segment tree over the steps keeps this fast however many tensors are alive at once. For each span of
+    # steps, it has the edges of the ranges that are in use all through it, and of those in use at any point.
+    throughout: dict[int, list[int]] = defaultdict(list)
+    sometime: dict[int, list[int]] = defaultdict(list)
+    leaves = 1 << max((life.last for life in lifetimes.values()), default=0).bit_length()
     for index, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
-        during = taken[life.first : life.last + 1]
-        offsets[index] = offset = _lowest_gap(sorted(set().union(*during)), life.size)
-        for ranges in during:
-            ranges.append((offset, offset + life.size))
+        inner, outer = _spans(leaves + life.first, leaves + life.last)
+        taken = [sometime[span] for span in inner] + [throughout[span] for span in outer]
+        ranges = sorted(pair for edges in taken if edges for pair in zip(edges[::2], edges[1::2]))
+        offsets[index] = offset = _lowest_gap(ranges, life.size)
+        for edges in [throughout[span] for span in inner] + [sometime[span] for span in outer.union(inner)]:
+            _cover(edges, offset, offset + life.size)
     return Arena(max((offsets[i] + life.size for i, life in lifetimes.items()), default=0), offsets, lifetimes)
+
+
+def _spans(first: int, last: int) -> tuple[list[int], set[int]]:
+    """The fewest spans that make up those leaves, and the spans that hold either end. Span n holds 2n and 2n + 1."""
+    outer = {leaf >> level for leaf in (first, last) for level in range(leaf.bit_length())}
+    inner = []
+    while first <= last:
+        inner += [first] * (first % 2) + [last] * (1 - last % 2)
+        first, last = (first + 1) // 2, (last - 1) // 2
+    return inner, outer
+
+
+def _cover(edges: list[int], start: int, end: int) -> None:
+    """Adds a range to sorted starts and ends, merging it with those that it touches."""
+    low, high = bisect_left(edges, start), bisect_right(edges, end)
+    edges[low:high] = [start] * (1 - low % 2) + [end] * (1 - high % 2)
 
 
 def _lowest_gap(ranges: Sequence[tuple[int, int]], size: int) -> int:

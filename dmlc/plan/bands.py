@@ -180,8 +180,13 @@ def rule_for(node: Node, used: Sequence[Value]) -> Rule | None:
         return _Transposed(node, op)
     if isinstance(op, Convolution) or (op.name in _POOLS and list(used) == [node.output]):
         window = node.operands[1].shape[ROWS] if isinstance(op, Convolution) else fields["window_size"][0]
-        plain = not any(fields.get("output_padding", ()))
-        return _Window(node, span(hint(window), (*fields["dilations"], 1)[0]), fields["strides"][0]) if plain else None
+        reach = span(hint(window), (*fields["dilations"], 1)[0])
+        # A window that lies wholly in the padding could leave a band with no input.
+        touches_input = all(fields[side][0] < reach for side in ("start_padding", "end_padding"))
+        plain = touches_input and not any(fields.get("output_padding", ()))
+        return _Window(node, reach, fields["strides"][0]) if plain else None
+    if isinstance(op, Broadcast) and ROWS in op.stretched_axes(node.operands[0].type):
+        return None
     if isinstance(op, Padding):
         return _Window(node, 1, 1) if op.padding_mode != "wrap" else None
     if isinstance(op, SpaceToDepth):

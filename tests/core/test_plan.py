@@ -6,7 +6,7 @@ import pytest
 import dmlc
 from dmlc.dml.program import Capabilities, specialize
 from dmlc.passes import split_partitions
-from dmlc.plan.arena import plan_arena
+from dmlc.plan.arena import Lifetime, pack, plan_arena
 from tests.support import SUPERRES, operator_types, random, run_nodes, spec_for
 
 SMALL = {"height": 10, "width": 12}
@@ -138,3 +138,24 @@ def test_a_size_that_breaks_a_guard_recompiles_the_same_model_or_none(tmp_path, 
     np.savez(tmp_path / "w.npz", retrained=1)
     with pytest.raises(dmlc.Error, match="w.npz has changed"):
         session.run({"x": np.ones(4, np.float32)})
+
+
+def test_thousands_of_tensors_that_are_alive_together_pack_without_gaps():
+    lifetimes = {step: Lifetime(256, step, 10_000 - step) for step in range(5000)}
+    assert sorted(pack(lifetimes).offsets.values()) == list(range(0, 5000 * 256, 256))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "{a: {op: upsample, factor: 3}, b: {op: conv, channels: 2, kernel: 1, stride: 3, padding: 2}, y: {op: relu}}",
+        "{a: {op: tile, repeats: [1, 1, 6, 1]}, b: {op: add, in: [x, a]}, y: {op: relu}}",
+    ],
+)
+def test_bands_of_an_image_that_is_one_row_high(nodes):
+    spec = f"dmlc: 1\ndims: {{h: 1}}\ninputs: {{x: [1, 2, h, 8]}}\nnodes: {nodes}".encode()
+    whole, banded = (
+        dmlc.Session(dmlc.compile(spec, seed=0, bands=bands), device="cpu").run({"x": random(1, 2, 1, 8)})["y"]
+        for bands in (1, 3)
+    )
+    np.testing.assert_allclose(banded, whole, atol=1e-6)
