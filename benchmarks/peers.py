@@ -63,8 +63,7 @@ def compete(names: list[str], sides: list[str], device: str, models: Path, secon
         for (name, side), (process, pipe) in running.items():
             result = _first_word(pipe, deadline)
             if "output" in result:
-                difference = result.pop("output").astype(np.float32).reshape(expected[name].shape) - expected[name]
-                result["error"] = float(np.linalg.norm(difference) / np.linalg.norm(expected[name].astype(np.float32)))
+                result["error"] = _relative_error(result.pop("output"), expected[name])
             else:
                 process.kill()
             results[name][side] = result
@@ -77,6 +76,12 @@ def compete(names: list[str], sides: list[str], device: str, models: Path, secon
         for process, _ in running.values():
             process.kill()
     return results
+
+
+def _relative_error(output: np.ndarray, expected: np.ndarray) -> float:
+    """A peer may compute in more precision than the model declares for its output."""
+    found, wanted = (x.astype(expected.dtype).astype(np.float64).ravel() for x in (output, expected))
+    return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
 
 
 def _first_word(pipe: Connection, deadline: float) -> dict[str, Any]:
