@@ -80,7 +80,8 @@ def parse_document(data: bytes, file: str) -> Entry:
             raise Error("a Markdown code fence was copied along with the spec; delete it", where) from error
         raise Error(" ".join(filter(None, [error.problem, error.context])), where) from error
     except (yaml.YAMLError, UnicodeError) as error:
-        raise Error(f"{file} is not text in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from error
+        problem = f"{file} is not text in UTF-8 or UTF-16: {str(error).splitlines()[0]}"
+        raise Error(problem, hint="a model is a YAML spec, or an ONNX file whose name ends in .onnx") from error
 
 
 class _Composer:
