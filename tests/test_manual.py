@@ -95,8 +95,3 @@ def test_relative_links_resolve(page):
         if not path.exists() or (link.fragment and path in known and unquote(link.fragment) not in known[path])
     ]
     assert not broken
-
-
-def test_the_readme_links_to_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []

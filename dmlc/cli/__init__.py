@@ -32,7 +32,12 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         # Being told to stop removes unfinished files, as Ctrl+C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        return super().__call__(*arguments, **settings)
+        try:
+            return super().__call__(*arguments, **settings)
+        except SystemExit as stop:
+            if stop.code == INTERRUPTED:
+                os._exit(INTERRUPTED)  # Unfinished files are gone, and Python would wait for a run that still computes.
+            raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name.rstrip("_") for module in iter_modules(commands.__path__))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 import click
@@ -55,6 +56,7 @@ def command(model: Path, output: Path, weights: Path | None, dims: dict[str, int
                     save_file(arrays, file)
                 except SafetensorError as error:
                     raise Error(f"cannot write {weights_file}: {error}") from error
+                shutil.copymode(spec, file)  # The library makes a file that only its owner can read.
     pinned = {str(guard) for guard in log.guards}
     if fixed := {name: size for name, size in imported.graph.dims.items() if f"{name} == {size}" in pinned}:
         warn(f"the spec holds only at {_listed(fixed)}; {_ADVICE}")

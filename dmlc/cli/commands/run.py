@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from dmlc.errors import Error
 if TYPE_CHECKING:
     from dmlc.cli.run_inputs import Item
     from dmlc.dml.program import Program
+    from dmlc.runtime.session import Session
 
 # How many frames may wait between one stage and the next, which is what bounds the memory.
 _DEPTH = 3
@@ -56,7 +58,7 @@ def command(
     from dmlc.runtime.session import Session
 
     program, model_files = _program(model, settings)
-    with Session(program, open_device()) as session:
+    with _closed_unless_interrupted(Session(program, open_device())) as session:
         given = Inputs(inputs, session.inputs, session.state)
         with Outputs(outputs, session.outputs, given, [*model_files, *given.files], fps) as written:
             pixels: Any = {EVERY_IMAGE: False} | written.pixels
@@ -72,6 +74,17 @@ def command(
             if not sum(_with_progress(finished, given.count) if given.is_series and outputs else finished):
                 raise Error("the input has no frames")
             written.finish()
+
+
+@contextmanager
+def _closed_unless_interrupted(session: Session) -> Iterator[Session]:
+    """Closing waits for the queued runs, which on `cpu` may take minutes."""
+    try:
+        yield session
+    except Exception:
+        session.close()
+        raise
+    session.close()
 
 
 def _program(model: Path, settings: Mapping[str, Any]) -> tuple[Program, Sequence[Path]]:
@@ -96,10 +109,17 @@ def _overlapped(
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
         reads = deque(reader.submit(next, source, None) for _ in range(_DEPTH))
         writes: deque[Future[None]] = deque()
-        while (item := reads.popleft().result()) is not None:
-            reads.append(reader.submit(next, source, None))
-            writes.append(writer.submit(lambda done, run: write(done, run.result()), item, start(item)))
-            if len(writes) > _DEPTH:
+        runs: deque[tuple[Item, Future[Any]]] = deque()
+        while (item := reads[0].result()) is not None or runs:
+            if item is not None:
+                reads.popleft()
+                reads.append(reader.submit(next, source, None))
+                runs.append((item, start(item)))
+            # This thread waits for runs, as it is the one that Ctrl+C interrupts.
+            if item is None or len(runs) > _DEPTH:
+                done, run = runs.popleft()
+                writes.append(writer.submit(write, done, run.result()))
+            if len(writes) > 1:
                 yield writes.popleft().result() or 1
         for last in writes:
             yield last.result() or 1
