@@ -39,8 +39,6 @@ class Initial(NamedTuple):
 
     centre: float = 0.0
     spread: float = 0.0
-    # False for statistics, which are stored with the weights but have no gradient.
-    trainable: bool = True
 
 
 class WeightSource(Protocol):

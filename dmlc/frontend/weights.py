@@ -24,7 +24,7 @@ _BOOKKEEPING = ".num_batches_tracked"
 class StoredWeights:
     def __init__(self, arrays: Mapping[str, np.ndarray], source: str, shapeless: bool = False) -> None:
         self.arrays, self.source, self.shapeless = arrays, source, shapeless
-        self.taken: dict[str, Initial] = {}
+        self._taken: set[str] = set()
 
     def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
         if name not in self.arrays:
@@ -39,11 +39,11 @@ class StoredWeights:
             raise Error(f"the weight {name!r} in {self.source} holds {array.dtype}, not numbers")
         if not np.isfinite(array).all():
             raise Error(f"the weight {name!r} in {self.source} holds NaN or infinity")
-        self.taken[name] = initial
+        self._taken.add(name)
         return array
 
     def warn_of_unused(self) -> None:
-        unused = [name for name in self.arrays if name not in self.taken and not name.endswith(_BOOKKEEPING)]
+        unused = [name for name in self.arrays if name not in self._taken and not name.endswith(_BOOKKEEPING)]
         if unused:
             more = f" and {len(unused) - 5} more" if len(unused) > 5 else ""
             warn(f"nothing uses these tensors of {self.source}: {', '.join(unused[:5])}{more}")
@@ -54,10 +54,8 @@ class SeededWeights:
 
     def __init__(self, seed: int) -> None:
         self.seed, self._values = abs(seed), 0
-        self.taken: dict[str, Initial] = {}
 
     def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
-        self.taken[name] = initial
         self._values += prod(shape)
         if self._values > MAX_SEEDED_VALUES:
             raise Error(f"a model may have at most {MAX_SEEDED_VALUES:,} seeded values", hint="give a weights file")

@@ -33,8 +33,8 @@ def batch_norm(
     return b.apply(
         BatchNormalization(epsilon=epsilon),
         x,
-        _channel_parameter(b, x, mean, "running_mean", Initial(0, trainable=False)),
-        _channel_parameter(b, x, variance, "running_var", Initial(1, trainable=False)),
+        _channel_parameter(b, x, mean, "running_mean", Initial(0)),
+        _channel_parameter(b, x, variance, "running_var", Initial(1)),
         _channel_parameter(b, x, 1.0 if scale is False else scale, "weight", Initial(1)),
         _channel_parameter(b, x, 0.0 if bias is False else bias, "bias", Initial(0)),
     )
