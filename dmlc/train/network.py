@@ -19,6 +19,7 @@ from dmlc.frontend.model import Model
 from dmlc.frontend.spec.reader import read_sections
 from dmlc.graph import Node, live_nodes
 from dmlc.ops.fields import resized
+from dmlc.ops.recurrent import Recurrent
 from dmlc.ops.views import beneath_views
 from dmlc.tensor import DType
 from dmlc.train.losses import class_axis
@@ -52,12 +53,12 @@ class Network:
         from_scratch: bool = False,
         **choices: Any,
     ) -> None:
-        if from_scratch and weights is not None:
-            raise Error("training cannot start both from scratch and from given weights")
         defines = dict(dims or {})
         if _BATCH in defines:
             choices.setdefault("batch_size", defines.pop(_BATCH))
         request = make_request(model, weights=weights, dims=defines, custom=custom)
+        if from_scratch and (weights is not None or is_onnx(request)):
+            raise Error("training from scratch needs a spec, whose layers say how weights start, and no given weights")
         sections = {} if is_onnx(request) else read_sections(request.path, request.content)
         self.recipe = read_recipe(sections.get("train"), choices)
         self._request = replace(request, seed=self.recipe.seed, ignore_stored_weights=from_scratch)
@@ -65,8 +66,7 @@ class Network:
             self.model = load_model(self._request)
         graph = self.model.graph
         self.weights = {name: np.array(value.data) for name, value in self.model.parameters.items()}
-        if from_scratch and is_onnx(request):
-            raise Error("an ONNX model does not say how its weights start, so it cannot be trained from scratch")
+        self.is_seeded = bool(sections) and weights is None and len(self.model.sources) == 1
         # Later loads need neither the file, which a run may replace, nor the seed.
         self._request = replace(self._request, weights=self.weights)
 
@@ -92,16 +92,24 @@ class Network:
         """The model with other defaults for its free dimensions, and how many copies of it make up a batch."""
         dims = {self.batch: self.recipe.batch_size, **dims}
         if self.batch in self.model.graph.dims:
-            return self._reload(defaults=dims), 1
+            return self._with_samples_apart(self._reload(defaults=dims)), 1
         batch = symbol(self.batch, dims.pop(self.batch))
         model = self._reload(defaults=dims, leading_size=None if self._side_by_side else batch)
         model = replace(model, graph=replace(model.graph, dims={self.batch: hint(batch), **model.graph.dims}))
         if not self._side_by_side:
-            return model, 1
+            return self._with_samples_apart(model), 1
         each = next(iter(self.columns.values())).port.shape[0]
         if batch % each:
             raise Error(f"{model.name} takes {each} samples at a time, so a batch cannot have {hint(batch)}")
         return model, batch // each
+
+    def _with_samples_apart(self, model: Model) -> Model:
+        """A sequence often has its steps first, and shuffling those as samples would quietly train nonsense."""
+        for node in model.graph.nodes:
+            if isinstance(node.op, Recurrent) and self.batch in free_dims(node.output.shape[0]):
+                problem = f"{node.name} runs along the axis that training takes for the batch"
+                raise Error(problem, node.origin, f"give the samples an axis of the free dimension `{_BATCH}`")
+        return model
 
     def _reload(self, **changes: Any) -> Model:
         with warnings.catch_warnings(action="ignore", category=ModelWarning):

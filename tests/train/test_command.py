@@ -70,6 +70,7 @@ def test_it_writes_the_specs_weights_a_plot_and_nothing_else(folder):
     options = "--loss", "mse", "--optimizer", "adam", "--lr", 0.01, "--steps", 200, "--validation", 0.2
     result = train(*options, "--plot", "loss.svg", "--checkpoint-every", 50, output="net.safetensors")
     losses = [float(x) for x in re.findall(r"validation(?: loss)? ([\d.e-]+)", result.output)]
+    assert "training 73 weights from a seed, on 40 samples" in result.stderr
     assert len(losses) == 20 and losses[-1] < losses[0] / 3
     assert {path.name for path in folder.iterdir()} == {"net.yaml", "data.npz", "net.safetensors", "loss.svg"}
     lines = ElementTree.parse("loss.svg").findall("{*}polyline")

@@ -203,6 +203,13 @@ def test_bad_settings_are_refused(choices, message):
         trainer_of(MLP, **choices)
 
 
+@pytest.mark.parametrize("steps", [7, "steps"])
+def test_a_sequences_steps_are_never_taken_for_samples(steps):
+    spec = f"{{dmlc: 1, dims: {{steps: 7}}, inputs: {{x: [{steps}, 1, 2]}}, nodes: {{y: {{op: lstm, hidden: 3}}}}}}"
+    with pytest.raises(dmlc.Error, match="y runs along the axis that training takes for the batch"):
+        dmlc.Trainer(spec.encode(), "cpu")
+
+
 def test_an_error_in_the_train_section_has_its_position():
     with pytest.raises(dmlc.Error, match=r"model:\d+:\d+: steps must be more than 0"):
         dmlc.Trainer(spec_of(MLP, train={"steps": 0}), "cpu")

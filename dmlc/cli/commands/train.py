@@ -93,6 +93,11 @@ def command(
         if saved.exists():
             run.resume(saved)
             click.echo(f"resuming from {saved} at step {run.steps_done}", err=True)
+        else:
+            start = "a seed" if network.is_seeded else network.model.sources[-1]
+            click.echo(
+                f"training {network.trained.size:,} weights from {start}, on {len(run.samples):,} samples", err=True
+            )
         _train(run, saved, checkpoint_every, validate_every or -(-run.recipe.steps // _VALIDATIONS))
         summary = _summary(run)
         if checkpoint:
