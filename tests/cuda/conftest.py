@@ -1,6 +1,7 @@
 """These tests use the GPU where there is one, and otherwise PyTorch's CPU build and Triton's interpreter."""
 
 import os
+import warnings
 from importlib.util import find_spec
 
 import pytest
@@ -23,6 +24,7 @@ def library():
 def fused():
     if not find_spec("triton"):
         unavailable("needs Triton")
+    warnings.filterwarnings("error", "running on PyTorch's own kernels")
     return open_device("cuda", torch_device=TORCH_DEVICE, fuse=True)
 
 

@@ -154,3 +154,13 @@ def test_tuning_takes_the_fastest_kernel_that_is_right_and_remembers_it(fused, m
     for _ in range(2):
         assert [step.name for step in fused.load(variant).steps] == ["a (product fast)"]
     assert len(timed) == 3
+
+
+def test_pytorch_takes_over_if_triton_cannot_compile(fused, monkeypatch):
+    def fail(kernel, gpu):
+        raise RuntimeError("no ptxas")
+
+    monkeypatch.setattr("dmlc.runtime.cuda.fused.tune.compile_kernel", fail)
+    inputs, program = compiled("residual", "fp16")
+    with pytest.warns(match="PyTorch's own kernels.*no ptxas"):
+        assert_matches_cpu(program, inputs, fused, "fp16")

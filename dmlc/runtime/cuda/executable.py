@@ -78,8 +78,8 @@ class CudaExecutable(Executable):
             touched = [{i for work in wave for i in (*work.reads, *work.writes)} for wave in waves]
             self._allocate(touched, sizes, constants)
             self.steps = list(schedule.tuned_steps(waves, self.device, partial(self._scratch, sizes)))
-        except Unsupported as refusal:
-            warn(f"running on PyTorch's own kernels, which is slower: {refusal.message}")
+        except (Unsupported, RuntimeError) as refusal:  # Triton reports the driver's errors as the latter.
+            warn(f"running on PyTorch's own kernels, which is slower: {refusal}")
             return False
         return True
 
