@@ -1,6 +1,6 @@
 """Makes graphs/superres.safetensors with `dmlc train`, and measures it on pictures that it has not seen.
 
-    python tools/train_superres.py train graphs/superres.safetensors --device cuda
+    python tools/train_superres.py train graphs/superres.safetensors
     python tools/train_superres.py measure graphs/superres.safetensors
 
 Options that this script does not know go to `dmlc train`. The pictures come with scikit-image, whose documentation
@@ -42,7 +42,7 @@ HELD_OUT = ("chelsea", "camera", "coins", "cell")
 # Shrinking a picture first sharpens it, and hides its noise and JPEG blocks.
 _SCALES = (1, 0.8, 0.65, 0.5)
 # Inputs come from all kinds of resizing, or straight from a camera or a renderer, which is closest to a box.
-_FILTERS = [Image.Resampling.BICUBIC] * 4 + [Image.Resampling.BOX] * 3 + [Image.Resampling.LANCZOS]
+_FILTERS = [Image.Resampling.BICUBIC] * 3 + [Image.Resampling.BOX] * 4 + [Image.Resampling.LANCZOS]
 
 
 def picture(name: str) -> Image.Image:
@@ -113,6 +113,17 @@ def psnr(actual: np.ndarray, expected: np.ndarray) -> float:
     return -10 * np.log10(np.mean(((actual.clip(0, 1) * 255).round() / 255 - expected) ** 2))
 
 
+def train(weights: Path, arrays: dict[str, np.ndarray], options: list[str]) -> None:
+    with TemporaryDirectory() as folder:
+        data, start, warm = (Path(folder, f"{name}.safetensors") for name in ("patches", "start", "warm"))
+        save_file(arrays, data)
+        save_file(first_weights(), start)
+        command: list[str | Path] = [sys.executable, "-m", "dmlc", "train", SPEC, "--data", data, *options]
+        # The spec's l1 ends up better, but from a cold start it settles for adding no detail at all.
+        subprocess.run([*command, "--weights", start, "--loss", "mse", "--steps", "1000", "-o", warm], check=True)
+        subprocess.run([*command, "--weights", warm, "-o", weights], check=True)
+
+
 def measure(weights: Path) -> None:
     print(f"{'picture':10}{'halved by':11}{'bicubic':>8}{'network':>9}  (PSNR, dB)")
     with dmlc.Session(dmlc.compile(SPEC, weights=weights), device="cpu") as session:
@@ -130,16 +141,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["train", "measure"])
     parser.add_argument("weights", type=Path)
-    parser.add_argument("--patches", type=int, default=24_000)
-    parser.add_argument("--patch-size", type=int, default=32)
+    parser.add_argument("--patches", type=int, default=40_000)
+    parser.add_argument("--patch-size", type=int, default=16)
     arguments, passed_on = parser.parse_known_args()
     if arguments.action == "train":
-        with TemporaryDirectory() as folder:
-            data, start = Path(folder, "patches.safetensors"), Path(folder, "start.safetensors")
-            save_file(first_weights(), start)
-            save_file(patches(arguments.patches, arguments.patch_size), data)
-            options = ["--data", str(data), "--weights", str(start), "-o", str(arguments.weights), *passed_on]
-            subprocess.run([sys.executable, "-m", "dmlc", "train", str(SPEC), *options], check=True)
+        train(arguments.weights, patches(arguments.patches, arguments.patch_size), passed_on)
     measure(arguments.weights)
 
 
