@@ -27,7 +27,7 @@ def test_loads_from_a_path_bytes_or_a_stream(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "given", [np.float64, np.float16, np.int16, np.asfortranarray, torch.tensor, np.dtype(">f4")], ids=str
+    "given", [np.float64, np.float16, np.int16, np.asfortranarray, torch.tensor, np.dtype(">f4")]
 )
 def test_converts_what_loses_nothing(session, given):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
