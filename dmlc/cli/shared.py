@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from math import isnan
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import click
@@ -119,6 +120,15 @@ def directml_options(command: Command) -> Command:
 def directml_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     """Takes DirectML's options out of `arguments`, and gives those that were set, ready for `open_device`."""
     return {name: value for name in _DIRECTML_SETTINGS if (value := arguments.pop(name)) is not None}
+
+
+def progress(steps: Iterable[Any] | None = None, **settings: Any) -> Any:
+    """A bar on stderr, if that is a terminal."""
+    from tqdm import tqdm
+
+    # Its own lock is a semaphore between processes, which Python reports as leaked after Ctrl+C.
+    tqdm.set_lock(RLock())
+    return tqdm(steps, disable=None, **settings)
 
 
 def _decorated(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:

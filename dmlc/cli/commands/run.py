@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from dmlc.cli.shared import NumberRange, compile_options, device_options, model_argument
+from dmlc.cli.shared import NumberRange, compile_options, device_options, model_argument, progress
 from dmlc.errors import Error
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ def command(
                     click.echo(f"{item.stem}: " * given.is_series + f"{name} {_summary(values)}")
 
             finished = _overlapped(given, start, written.write if outputs else summarize)
-            if not sum(_with_progress(finished, given.count) if given.is_series and outputs else finished):
+            if given.is_series and outputs:
+                finished = progress(finished, total=given.count, unit="frame")
+            if not sum(finished):
                 raise Error("the input has no frames")
             written.finish()
 
@@ -123,12 +125,6 @@ def _overlapped(
                 yield writes.popleft().result() or 1
         for last in writes:
             yield last.result() or 1
-
-
-def _with_progress(steps: Iterable[int], total: int | None) -> Iterable[int]:
-    from tqdm import tqdm
-
-    return tqdm(steps, total=total, unit="frame", disable=None)
 
 
 def _summary(values: np.ndarray) -> str:

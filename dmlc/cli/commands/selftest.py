@@ -12,7 +12,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from dmlc.cli.shared import PATH, device_choice, directml_settings
+from dmlc.cli.shared import PATH, device_choice, directml_settings, progress
 from dmlc.errors import Error, warn
 from dmlc.files import expect_writable, refuse_overwrite, write_files
 from dmlc.golden.cases import find_models
@@ -52,7 +52,7 @@ def command(paths: Sequence[Path], pattern: str, report: Path, device: str, **ar
     runner = Runner(partial(open_device, device, **settings))
     outcomes: list[Outcome] = []
     try:
-        for outcome in filter(None, tqdm(runner.run(checks), total=len(checks), leave=False, disable=None)):
+        for outcome in filter(None, progress(runner.run(checks), total=len(checks), leave=False)):
             outcomes.append(outcome)
             if outcome.status in BAD:
                 tqdm.write(f"{outcome.status}: {outcome.name}\n  " + outcome.details.replace("\n", "\n  "))

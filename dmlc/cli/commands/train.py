@@ -13,10 +13,9 @@ from typing import Any
 
 import click
 import numpy as np
-from tqdm import tqdm
 
 from dmlc.cli import INTERRUPTED
-from dmlc.cli.shared import PATH, device_options, model_argument, model_options
+from dmlc.cli.shared import PATH, device_options, model_argument, model_options, progress
 from dmlc.errors import Error, warn
 from dmlc.files import expect_writable, refuse_overwrite, write_files
 from dmlc.frontend.weight_files import read_arrays
@@ -112,7 +111,7 @@ def command(
 
 def _train(run: TrainingRun, saved: Path, checkpoint_every: int | None, validate_every: int) -> None:
     steps, due = run.recipe.steps, time.monotonic() + _CHECKPOINT_SECONDS
-    with tqdm(total=steps, initial=run.steps_done, unit="step", disable=None) as bar, _interrupts() as stop:
+    with progress(total=steps, initial=run.steps_done, unit="step") as bar, _interrupts() as stop:
         validated, has_skipped = "", False
         while run.steps_done < steps:
             step, done = run.advance(), run.steps_done
