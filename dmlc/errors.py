@@ -101,6 +101,16 @@ def located(origin: Origin | None) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def hinted(hint: str) -> Iterator[None]:
+    """Add a line to the hint of any error raised inside."""
+    try:
+        yield
+    except Error as error:
+        error.hint = f"{error.hint}\n  {hint}".lstrip()
+        raise
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A hint that names the closest choice, or all of them when they are few."""
     from difflib import get_close_matches

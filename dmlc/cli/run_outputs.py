@@ -17,7 +17,7 @@ import numpy as np
 from dmlc.cli.run_inputs import Inputs, Item, only_name, split_name
 from dmlc.dims import Expr
 from dmlc.dml.program import Port
-from dmlc.errors import Error
+from dmlc.errors import Error, warn
 from dmlc.files import explained, refuse_overwrite, replacing
 from dmlc.pixels import Pixels
 from dmlc.runtime import video
@@ -128,6 +128,8 @@ class Outputs(ExitStack):
 
 def _picture(port: Port, results: Results) -> np.ndarray:
     pixels = results[port.name]
+    if not (port.image or port.value_range or port.pixels) and pixels.max() <= 1:
+        warn(f"the picture is black: {port.name!r} is not marked as an image, so it was taken to be in 0..255")
     if port.pixels:
         if pixels.ndim != 4:
             raise Error(f"the output {port.name!r} was compiled with padded rows", hint="write it to a .npy file")

@@ -11,7 +11,7 @@ import numpy as np
 
 from dmlc.dims import Expr, Guard, Shape, Size, evaluate, hint, same_shape
 from dmlc.dml.desc import OperatorDesc, TensorDesc
-from dmlc.errors import DeviceError, Error, Origin, did_you_mean
+from dmlc.errors import DeviceError, Error, Origin, did_you_mean, hinted
 from dmlc.pixels import Image, Pixels
 from dmlc.tensor import DType
 
@@ -252,10 +252,11 @@ class Program:
         guard = self.broken_guard(dims)
         if guard is None:
             return self
+        sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
         if self.recompile is None:
-            sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
             raise Error(f"{self.name} was compiled assuming {guard}, which fails at {sizes}", guard.origin)
-        return self.recompile(defaults=dims)
+        with hinted(f"this run has {sizes}"):
+            return self.recompile(defaults=dims)
 
 
 def specialize(item: T, dims: Mapping[str, int]) -> T:

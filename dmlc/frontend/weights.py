@@ -29,7 +29,10 @@ class StoredWeights:
     def take(self, name: str, shape: tuple[int, ...], initial: Initial) -> np.ndarray:
         if name not in self.arrays:
             raise Error(f"{self.source} has no weight {name!r}", hint=did_you_mean(name, self.arrays))
-        array = np.asarray(self.arrays[name])
+        try:
+            array = np.asarray(self.arrays[name])
+        except (TypeError, ValueError, RuntimeError) as refusal:  # A PyTorch tensor: in bfloat16, on a GPU, and so on.
+            raise Error(f"the weight {name!r} in {self.source} is no NumPy array: {refusal}") from None
         if self.shapeless and array.size == prod(shape):
             array = array.reshape(shape)
         if array.shape != shape:

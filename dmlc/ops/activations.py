@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import pi, sqrt
 
 from dmlc.builder import Builder, Initial, layer
+from dmlc.errors import hinted
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace
 from dmlc.ops.error_function import erf
@@ -248,7 +249,8 @@ def prelu(b: Builder, x: Value, slope: Value | None = None, *, shared: bool = Fa
     """
     if slope is None:
         shared = shared or x.rank < 2
-        slope = b.parameter(weight, "weight", x.dtype, (1,) if shared else x.shape[1:2], Initial(0.25))
+        with hinted("PyTorch's PReLU() with one slope for all channels is `shared: true`"):
+            slope = b.parameter(weight, "weight", x.dtype, (1,) if shared else x.shape[1:2], Initial(0.25))
         slope = slope if shared else per_channel(b, slope, x.rank)
     shape = common_shape([x.shape, slope.shape])
     return b.apply(ParameterizedRelu(), broadcast(b, x, shape=shape), broadcast(b, slope, shape=shape))

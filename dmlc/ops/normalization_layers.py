@@ -6,6 +6,7 @@ from typing import Any
 
 from dmlc.builder import Builder, Initial, layer
 from dmlc.dims import Shape, equal, product
+from dmlc.errors import hinted
 from dmlc.graph import Value
 from dmlc.ops.fields import Parameter, expect, expect_positive
 from dmlc.ops.normalization import BatchNormalization
@@ -72,7 +73,8 @@ def instance_norm(
 ) -> Value:
     """PyTorch's InstanceNorm with affine=True. Its weights are `weight` and `bias`."""
     expect(x.rank >= 3, f"a batch, channels and spatial axes are needed, not {list(x.shape)}")
-    parameters = [p and per_channel(b, p, x.rank) for p in _scale_and_bias(b, x, scale, bias, x.shape[1:2])]
+    with hinted("PyTorch's default of affine=False is `scale: false, bias: false`"):
+        parameters = [p and per_channel(b, p, x.rank) for p in _scale_and_bias(b, x, scale, bias, x.shape[1:2])]
     return b.op("mean_variance_normalization", x, *parameters, axes=range(2, x.rank), epsilon=epsilon)
 
 

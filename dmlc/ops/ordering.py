@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -31,7 +32,8 @@ class _Extreme(Op):
 
     def compute(self, xp: Namespace, x: Array) -> Array:
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
-        rows = xp.reshape(xp.permute_dims(x, (*kept, *sorted(self.axes))), (*(x.shape[axis] for axis in kept), -1))
+        shape = (*(x.shape[axis] for axis in kept), prod(x.shape[axis] for axis in self.axes))
+        rows = xp.reshape(xp.permute_dims(x, (*kept, *sorted(self.axes))), shape)
         find = getattr(xp, self.name)
         if self.axis_direction == "increasing":
             found = find(rows, axis=-1)

@@ -117,6 +117,7 @@ def test_narrow_integers_are_widened(node, expected, dtype):
     ("nodes", "expected"),
     [
         ("y: {op: relu, in: none}", np.zeros((2, 0))),
+        ("at: {op: argmax, in: none, axes: 0}\ny: {op: cast, dtype: float32}", np.zeros((1, 0))),
         ("e: {op: exp, in: none}\ny: {op: join, in: [x, e]}", np.ones((2, 3))),
         ("t: {op: transpose, in: none}\ny: {op: gemm, in: [none, t]}", np.zeros((2, 2))),
         ("t: {op: transpose, in: none}\ny: {op: gemm, in: [none, t, 3.0], beta: 2}", np.full((2, 2), 6)),

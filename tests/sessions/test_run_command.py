@@ -176,3 +176,8 @@ def test_bad_input_exits_2_and_changes_no_file(folder, arguments, message):
     before = contents()
     assert message in run(*arguments.split(), status=2).stderr
     assert contents() == before
+
+
+def test_a_picture_that_is_black_for_want_of_a_range_says_so(tmp_path):
+    (tmp_path / "unmarked.yaml").write_bytes(spec_for({"x": random(1, 3, 5, 7)}, "{y: {op: sigmoid}}"))
+    assert "the picture is black" in run("unmarked.yaml", "-i", "frames/f1.png", "-o", "out.png").output

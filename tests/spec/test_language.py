@@ -178,3 +178,22 @@ def test_several_outputs_and_free_sizes():
 def test_a_name_from_pytorch_is_answered_with_dmlcs(node, hint):
     with pytest.raises(dmlc.Error, match=hint):
         run(f"dmlc: 1\ninputs: {{x: [1, 2, 6]}}\nnodes: {{y: {{{node}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("op", "weights", "message"),
+    [
+        ("prelu", {"y.weight": torch.ones(1)}, "shared: true"),
+        ("instance_norm", {}, "scale: false"),
+        ("prelu", {"y.weight": torch.nn.Parameter(torch.ones(2))}, "'y.weight' .* is no NumPy array"),
+    ],
+)
+def test_weights_from_pytorch_that_do_not_fit_say_what_to_do(op, weights, message):
+    with pytest.raises(dmlc.Error, match=message):
+        run(f"dmlc: 1\ninputs: {{x: [1, 2, 6]}}\nnodes: {{y: {{op: {op}}}}}", weights=weights)
+
+
+def test_an_error_at_another_size_gives_that_size():
+    spec = "dmlc: 1\ndims: {steps: 8}\ninputs: {x: [1, 2, steps]}\nnodes: {y: {op: max_pool, kernel: 7}}"
+    with pytest.raises(dmlc.Error, match="this run has steps=6"):
+        run(spec)
