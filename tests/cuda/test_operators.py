@@ -5,6 +5,7 @@ import pytest
 
 import dmlc
 from dmlc.selftest.checks import all_checks
+from tests.passes.random_graphs import random_spec, random_weights
 from tests.support import GRAPHS, SUPERRES, shared
 
 SHARES = 8
@@ -37,3 +38,12 @@ def test_superres_gives_the_expected_crop(vendor, ownership, precision, toleranc
     result = session.run({"image": folder / "crop.png"}, pixels=False)["result"]
     expected = np.load(folder / "crop_expected.npy")
     assert np.abs(result - expected.reshape(result.shape)).max() < tolerance
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_match_cpu(seed, device):
+    spec, inputs = random_spec(seed)
+    program = dmlc.compile(spec, weights=random_weights(spec, seed), vendor=("nvidia", "amd")[seed % 2])
+    found = dmlc.Session(program, device).run(inputs)
+    for name, expected in dmlc.Session(program, "cpu").run(inputs).items():
+        np.testing.assert_allclose(found[name], expected, rtol=0, atol=1e-4 * np.abs(expected).max())
