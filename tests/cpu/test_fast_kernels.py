@@ -40,6 +40,9 @@ CONVOLUTIONS = {
     "grouped": ((2, 12, 40, 41), 18, (3, 2), 1, 1, 1, 3),
     "more channels than pixels": ((1, 128, 5, 5), 256, (3, 3), 1, 1, 1, 1),
     "more padding than window": ((1, 4, 3, 200), 6, (1, 1), 1, 3, 1, 1),
+    "a long signal": ((2, 8, 9001), 12, (7,), 2, 3, 2, 2),
+    "a long signal, depthwise": ((2, 8, 9001), 8, (5,), 1, 2, 1, 8),
+    "one long row": ((1, 8, 1, 9001), 8, (1, 5), 2, 0, 1, 1),
     "one dimension": ((3, 8, 500), 12, (5,), 2, 2, 1, 1),
 }
 

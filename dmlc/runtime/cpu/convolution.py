@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from dmlc.dml.desc import TensorDesc
 from dmlc.ops.convolution import Convolution
 from dmlc.runtime.cpu import winograd
 from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, is_channels_last, strips, workspace
 from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, floats, is_packed_float32
 from dmlc.runtime.cpu.workers import WORKERS, for_each, scratch, split
+from dmlc.tensor import TensorType
 
 # BLAS repacks the filter for every product, which only this many pixels repay.
 _LEAST_PIXELS = 384
@@ -29,18 +32,34 @@ def convolution(task: Task) -> Compute | None:
     if op.direction != "forward" or op.mode != "cross_correlation" or len(size) > 2 or any(op.output_padding):
         return None
     window = Window.of(task, size)
-    if op.group_count == outputs > 1 and inputs == 1:
-        return _depthwise(task, window)
     if op.group_count == 1 and window.strides == (1, 1):
         if winograd.suits(task, window):
             return winograd.convolution(task, window)
         if outputs <= _THIN_CHANNELS and inputs >= 4 * outputs and prod(size) > 1:
             return _thin(task, window)
-    return _unrolled(task, window, op.group_count)
+    form = _depthwise if op.group_count == outputs > 1 and inputs == 1 else _unrolled
+    is_one_row = prod(task.input_shape()[2:-1] + task.output_shape[2:-1]) == window.size[0] == 1
+    is_long = task.output_shape[-1] * inputs * op.group_count * size[-1] > BLOCK_ELEMENTS
+    return _as_column(form, task, window) if is_one_row and is_long else form(task, window)
 
 
-def _unrolled(task: Task, window: Window, groups: int) -> Compute:
+def _as_column(form: Callable[[Task, Window], Compute], task: Task, window: Window) -> Compute:
+    """A strip is at least one row, which for a long signal would be all of it. So the signal is stood on end."""
+
+    def turned(arrays: Sequence[Any]) -> list[Any]:
+        return [None if x is None else x.reshape(*x.shape[:2], -1, 1) for x in arrays]
+
+    def described(tensors: Sequence[TensorDesc | None]) -> tuple[TensorDesc | None, ...]:
+        return tuple(x and TensorDesc.packed(TensorType(x.dtype, (*x.sizes[:2], x.sizes[-1], 1))) for x in tensors)
+
+    desc = replace(task.desc, inputs=described(task.desc.inputs), outputs=described(task.desc.outputs))
+    compute = form(Task(desc, task.op, turned(task.constants)), Window(*(pair[::-1] for pair in astuple(window))))
+    return lambda inputs, outputs: compute(turned(inputs), turned(outputs))
+
+
+def _unrolled(task: Task, window: Window) -> Compute:
     """Copies each strip's patches into rows, and multiplies them by the filter."""
+    groups = vars(task.op)["group_count"]
     channels, *patch = task.input_shape(1)
     depth, pixels = prod(patch), prod(task.output_shape) // channels
     matrix = task.prepared(1, lambda w: floats(as_pixels(w)).reshape(groups, -1, depth).mT.copy())
