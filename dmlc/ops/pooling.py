@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from dmlc.builder import Builder, layer
-from dmlc.dims import Shape, Size, ceil_div, hints, product, same_shape
+from dmlc.dims import Shape, Size, ceil_div, hints, product
 from dmlc.dml import schema
 from dmlc.dml.desc import OperatorDesc
 from dmlc.errors import Unsupported
@@ -291,7 +291,7 @@ def avg_pool(
     window = Window.of_layer(x, kernel, kernel if stride is None else stride, dilation, padding)
     none = (0,) * (x.rank - 2)
     overhang = ceil_overhang(window, x.shape[2:]) if ceil_mode else none
-    if include_padding and not same_shape(overhang, none):
+    if include_padding and overhang != none:
         # The padding counts towards the mean and the overhang does not, so the padding becomes real zeros.
         if window.is_padded:
             start, end = (0, 0, *window.start_padding), (0, 0, *window.end_padding)

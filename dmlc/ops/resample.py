@@ -282,6 +282,8 @@ def resize(
     expect(mode == "linear" or not align_corners, "only linear resizing can align corners")
     shape = (*x.shape[:2], *per_axis("size", size, x.rank - 2))
     expect_positive(size=shape[2:], input=x.shape[2:])
+    if all(old in (1, new) for old, new in zip(x.shape, shape)):
+        return b.op("broadcast", x, shape=shape)  # It needs no scale, so the sizes stay free.
     op = Resample.centred(shape, (1,) * x.rank, "linear" if mode == "linear" else "nearest_neighbor")
     axes = [_resized(axis, old, mode, align_corners) for axis, old in zip(op._axes, x.shape)]
     return b.apply(op._with_axes(axes), x)

@@ -4,6 +4,7 @@ import array_api_compat.torch as torch_api
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import dmlc
 from dmlc.builder import Builder
@@ -123,3 +124,21 @@ def test_other_shapes_compile_or_get_a_clear_error(case):
                 assert error.origin and "internal" not in error.message
             else:
                 dmlc.Session(program, device="cpu").run({f"x{i}": x for i, x in enumerate(inputs)})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reference"),
+    [
+        ("{y: {op: avg_pool, kernel: 2, ceil_mode: true}}", lambda x: F.avg_pool2d(x, 2, ceil_mode=True)),
+        (
+            "{mean: {op: global_avg_pool}, y: {op: resize, size: [h, w], mode: linear, align_corners: true}}",
+            lambda x: F.interpolate(x.mean((2, 3), keepdim=True), x.shape[2:], mode="bilinear", align_corners=True),
+        ),
+    ],
+)
+def test_sizes_stay_free_without_compiling_again(nodes, reference):
+    program = dmlc.compile(f"dmlc: 1\ndims: {{h: 8, w: 8}}\ninputs: {{x: [1, 2, h, w]}}\nnodes: {nodes}".encode())
+    assert program.broken_guard({"h": 5, "w": 11}) is None
+    x = random(1, 2, 5, 11)
+    y = dmlc.Session(program, device="cpu").run({"x": x})["y"]
+    np.testing.assert_allclose(y, reference(torch.tensor(x)), atol=1e-6)

@@ -67,6 +67,9 @@ def resize(
     chosen = normalize_axes(range(x.rank) if axes is None else axes, x.rank)
     crops = transform == "tf_crop_and_resize"
     regions = c.require("roi", roi).reshape(2, -1).T.tolist() if crops and roi else [(0, 1)] * len(chosen)
+    is_plain = len(sizes) == x.rank and not (crops or axes) and keep_aspect_ratio_policy == "stretch"
+    if is_plain and all(old in (1, new) for old, new in zip(x.shape, sizes)):
+        return c.op("broadcast", x, shape=tuple(sizes))  # It needs no scale, so the sizes stay free.
     targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
     plan = [_Axis(size) for size in x.shape]
     for axis, (size, scale), region in zip(chosen, targets, regions, strict=True):
