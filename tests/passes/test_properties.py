@@ -57,8 +57,8 @@ def test_a_memory_budget_is_met_with_the_same_result_or_refused_by_node():
 @pytest.mark.parametrize("seed", range(20))
 def test_the_arena_never_overlaps_live_buffers(seed):
     rng = np.random.default_rng(seed)
-    firsts = rng.integers(0, 40, 60)
-    lifetimes = {i: Lifetime(int(rng.integers(1, 999)), at, at + rng.integers(0, 9)) for i, at in enumerate(firsts)}
+    drawn = rng.integers([1, 0, 0], [999, 40, 9], (60, 3)).tolist()
+    lifetimes = {i: Lifetime(size, first, first + span) for i, (size, first, span) in enumerate(drawn)}
     arena = pack(lifetimes)
     assert_no_live_buffers_overlap(arena)
     assert arena.size >= arena.peak_live
