@@ -93,3 +93,12 @@ def test_matrix_product(left, right):
     a, b = random(*left), random(*right, seed=1)
     actual = run_nodes({"a": a, "b": b}, "{product: {op: matmul, in: [a, b]}, result: {op: relu}}")
     np.testing.assert_allclose(actual, np.maximum(a.astype(float) @ b, 0), rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_reaches_only_its_own_window(value):
+    x, w = random(1, 16, 40, 40), random(16, 16, 3, 3, seed=1)
+    x[0, 3, 17, 22] = value
+    node = {"op": "conv", "channels": 16, "kernel": 3, "bias": False}
+    actual = run_nodes({"x": x}, {"y": node}, weights={"y.weight": w})
+    np.testing.assert_allclose(actual, F.conv2d(torch.tensor(x).double(), torch.tensor(w).double()), rtol=0, atol=1e-3)

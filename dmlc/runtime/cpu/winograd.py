@@ -6,7 +6,7 @@ lie along the last axis throughout, so that each transform is a matrix product t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -50,7 +50,8 @@ def suits(task: Task, window: Window) -> bool:
     )
 
 
-def convolution(task: Task, window: Window) -> Compute:
+def convolution(task: Task, window: Window, direct: Callable[[], Compute]) -> Compute:
+    """An infinity or a NaN would spoil whole tiles, so a run that meets one is done again by `direct()`."""
     batch, channels, height, width = task.output_shape
     filters = task.prepared(1, lambda w: floats(np.einsum("ak,bl,oikl->abio", _FILTER, _FILTER, w, optimize=True)))
     bias, finish = task.prepared(2, lambda b: floats(b).ravel()), task.finisher()
@@ -65,6 +66,7 @@ def convolution(task: Task, window: Window) -> Compute:
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), filters(inputs), bias(inputs)
+        spoiled = []
 
         def work(block: tuple[slice, slice, slice]) -> None:
             images, rows, columns = block
@@ -77,11 +79,15 @@ def convolution(task: Task, window: Window) -> Compute:
             if shift is not None:
                 products[1, 1] += shift  # The output transform weighs this one by 1 for every pixel.
             values = _transform(_OUTPUT, products, "patches", "product").reshape(4, 4, *grid, channels)
+            if not np.isfinite(np.vdot(values, values)):
+                spoiled.append(block)
             finish(values, values)
             out = y[images, 4 * rows.start : 4 * rows.stop, 4 * columns.start : 4 * columns.stop]
             _scatter(values.transpose(2, 3, 0, 4, 1, 5), out)
 
         for_each(blocks, work)
+        if spoiled:
+            direct()(inputs, outputs)
 
     return compute
 
