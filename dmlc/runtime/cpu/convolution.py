@@ -35,7 +35,7 @@ def convolution(task: Task) -> Compute | None:
     window = Window.of(task, size)
     if op.group_count == 1 and window.strides == (1, 1):
         if winograd.suits(task, window):
-            return winograd.convolution(task, window, cache(lambda: _unrolled(task, window, 1)))
+            return winograd.convolution(task, window, cache(lambda: _unrolled(task, window)))
         if outputs <= _THIN_CHANNELS and inputs >= 4 * outputs and prod(size) > 1:
             return _thin(task, window)
     form = _depthwise if op.group_count == outputs > 1 and inputs == 1 else _unrolled

@@ -58,7 +58,7 @@ def as_clamp(op: Op) -> Finish | None:
     if op.name not in ("relu", "clip"):
         return None
     least, most = np.array([vars(op).get("min", 0), vars(op).get("max", np.inf)], np.float32)
-    return lambda values, out: values.clip(least, most, out)
+    return lambda values, out: values.clip(least, max(least, most), out)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
