@@ -19,10 +19,11 @@ def test_collects_each_case_under_xdist(recorded):
     assert "1 failed, 1 passed" in printed and "net.yaml::new" in printed and "has no golden" in printed
 
 
-def test_leaves_other_projects_alone(tmp_path):
+def test_leaves_other_projects_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "ci.yaml").write_text("tests: [")
     (tmp_path / "test_other.py").write_text("import sys\ndef test_light(): assert 'numpy' not in sys.modules")
-    assert "1 passed" in run_pytest(tmp_path)
+    assert "1 passed" in run_pytest()
 
 
 def test_the_assertion_explains_a_failure(recorded):
