@@ -72,7 +72,13 @@ def _captured(update: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         loss = update()
-    return lambda: graph.replay() or loss
+
+    # The graph holds only addresses. `update` keeps the weights and the moments behind them alive.
+    def replay(owner: object = update) -> torch.Tensor:
+        graph.replay()
+        return loss
+
+    return replay
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ nodes:
 outputs:
   result: {image: rgb, range: [0, 1]}
 
-train: {loss: l1, lr: 0.0005, schedule: cosine, warmup: 200, steps: 8000, batch_size: 8, validation: 0.01}
+train: {loss: l1, lr: 0.0005, schedule: cosine, warmup: 200, steps: 6000, batch_size: 32, validation: 0.01}
 
 tests:
   noise:     {dims: {height: 19, width: 34}}

@@ -141,8 +141,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["train", "measure"])
     parser.add_argument("weights", type=Path)
-    parser.add_argument("--patches", type=int, default=40_000)
-    parser.add_argument("--patch-size", type=int, default=16)
+    parser.add_argument("--patches", type=int, default=24_000)
+    parser.add_argument("--patch-size", type=int, default=32)
     arguments, passed_on = parser.parse_known_args()
     if arguments.action == "train":
         train(arguments.weights, patches(arguments.patches, arguments.patch_size), passed_on)

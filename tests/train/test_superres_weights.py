@@ -20,4 +20,4 @@ def test_they_beat_bicubic(shrink, precision, tmp_path):
     files = "-i", tmp_path / "small.png", "-o", tmp_path / "large.png"
     assert cli("run", SUPERRES, *files, "--precision", precision, "--device", "cpu").exit_code == 0
     bicubic = psnr(small.resize(whole.size, Image.Resampling.BICUBIC), whole)
-    assert psnr(Image.open(tmp_path / "large.png"), whole) > bicubic
+    assert psnr(Image.open(tmp_path / "large.png"), whole) > bicubic + 0.25
