@@ -1,4 +1,5 @@
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -245,11 +246,12 @@ def test_memory_is_flat_over_ten_thousand_steps():
         for _ in range(steps):
             trainer.step(batch)
         gc.collect()
+        sys._clear_type_cache()  # It holds on to a few thousand of the attribute names that NumPy looks up.
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        start = held_after(2000)  # By then the interpreter's own caches are full.
+        start = held_after(100)
         assert held_after(10_000) - start < 10_000
     finally:
         tracemalloc.stop()
