@@ -247,7 +247,9 @@ def test_memory_is_flat_over_ten_thousand_steps():
             trainer.step(batch)
         gc.collect()
         sys._clear_type_cache()  # It holds on to a few thousand of the attribute names that NumPy looks up.
-        return tracemalloc.get_traced_memory()[0]
+        # Other threads of a test worker allocate too.
+        ours = [tracemalloc.Filter(True, f"{package.__path__[0]}*") for package in (dmlc, np)]
+        return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
 
     tracemalloc.start()
     try:
