@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from dmlc.runtime.cpu import convolution, executable, image_kernels, winograd
 from dmlc.runtime.cpu.workers import WORKERS
 from tests.support import random, run_nodes
 
@@ -14,6 +15,10 @@ layouts = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 @pytest.fixture(autouse=True, params=[1, 3])
 def threads(request, monkeypatch):
     monkeypatch.setattr(WORKERS, "count", request.param)
+    monkeypatch.setattr(executable, "POOLED_BYTES", 0)
+    for module in convolution, image_kernels:
+        monkeypatch.setattr(module, "BLOCK_ELEMENTS", 32 * 1024)
+    monkeypatch.setattr(winograd, "_BLOCK", 1024)
 
 
 def in_layout(x, node, layout, weights=None):

@@ -16,13 +16,11 @@ from dmlc.ops.convolution import Convolution
 from dmlc.runtime.cpu import winograd
 from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, is_channels_last, strips, workspace
 from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, floats, is_packed_float32
-from dmlc.runtime.cpu.workers import WORKERS, for_each, scratch, split
+from dmlc.runtime.cpu.workers import for_each, scratch, split
 from dmlc.tensor import TensorType
 
 # BLAS repacks the filter for every product, which only this many pixels repay.
 _LEAST_PIXELS = 384
-# Multiply-adds below which waking another thread costs more than it saves.
-PARALLEL_MACS = 4_000_000
 _THIN_CHANNELS = 4
 
 
@@ -62,28 +60,22 @@ def _unrolled(task: Task, window: Window) -> Compute:
     """Copies each strip's patches into rows, and multiplies them by the filter."""
     groups = vars(task.op)["group_count"]
     channels, *patch = task.input_shape(1)
-    depth, pixels = prod(patch), prod(task.output_shape) // channels
+    depth = prod(patch)
     matrix = task.prepared(1, lambda w: floats(as_pixels(w)).reshape(groups, -1, depth).mT.copy())
     bias, finish = task.prepared(2, lambda b: floats(b).ravel()), task.finisher()
-    parallel = pixels * depth * channels > PARALLEL_MACS
-    # With few pixels the filter is the larger operand, so each thread takes a part of that.
-    by_channel = parallel and groups == 1 and pixels < channels
-    parts = split(channels, -(-channels // WORKERS.count) if by_channel else channels)
-    most = max(_LEAST_PIXELS, BLOCK_ELEMENTS // (depth * groups + channels))
-    blocks = [(strip, part) for strip in strips(task.output_shape, most, parallel and not by_channel) for part in parts]
+    blocks = strips(task.output_shape, max(_LEAST_PIXELS, BLOCK_ELEMENTS // (depth * groups + channels)))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), matrix(inputs), bias(inputs)
 
-        def work(block: tuple[Strip, slice]) -> None:
-            strip, part = block
-            out = y[*strip, :, part]
+        def work(strip: Strip) -> None:
+            out = y[strip]
             rows = _patch_rows(x[strip.images], window, strip.rows, out.shape[2], groups)
             values = out if is_packed_float32(out) else workspace("product", out.shape, is_channels_last(out))
             by_group = values.reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
-            np.matmul(rows, weights[..., part], out=by_group)
+            np.matmul(rows, weights, out=by_group)
             if shift is not None:
-                values += shift[part]
+                values += shift
             finish(values, out)
 
         for_each(blocks, work)
@@ -150,8 +142,7 @@ def _depthwise(task: Task, window: Window) -> Compute:
 
     taps = task.prepared(1, lambda w: along_row(as_pixels(w)[..., 0].transpose(1, 2, 0)))
     bias, finish = task.prepared(2, lambda b: along_row(b.ravel())), task.finisher()
-    parallel = prod(task.output_shape) * prod(window.size) > PARALLEL_MACS // 16
-    blocks = strips(task.output_shape, BLOCK_ELEMENTS // (channels * (1 + prod(window.strides))), parallel)
+    blocks = strips(task.output_shape, BLOCK_ELEMENTS // (channels * (1 + prod(window.strides))))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), taps(inputs), bias(inputs)

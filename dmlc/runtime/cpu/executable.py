@@ -19,8 +19,8 @@ from dmlc.runtime.cpu.kernels import compute_for, kernel_for
 from dmlc.runtime.cpu.workers import WORKERS, aligned_bytes
 from dmlc.runtime.device import Executable, Memory
 
-# A variant whose tensors are all smaller than this never wakes a second thread.
-_SMALL_BYTES = 32 * 1024
+# The size of an operator's output, on average, from which a pool of threads pays.
+POOLED_BYTES = 4 * 2**20
 
 
 class CpuExecutable(Executable):
@@ -36,9 +36,10 @@ class CpuExecutable(Executable):
         self._buffers = variant.buffers
         # The slots that read or write the caller's memory, which are filled in for each run.
         self._ports: list[tuple[list[Any], int, bool, str, Callable[[Memory], np.ndarray]]] = []
-        self._steps = [self._step(operator) for operator in variant.operators]
-        is_small = all(hint(buffer.tensor.total_bytes) < _SMALL_BYTES for buffer in variant.buffers)
-        self._threads = nullcontext if is_small else WORKERS.serial_blas
+        written = sum(hint(x.tensor.total_bytes) for x in variant.buffers if x.role not in ("input", "weight"))
+        self._threads = WORKERS.pooled if written >= POOLED_BYTES * len(variant.operators) else nullcontext
+        with self._threads():
+            self._steps = [self._step(operator) for operator in variant.operators]
 
     @np.errstate(all="ignore")
     def dispatch(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> None:

@@ -21,7 +21,7 @@ def max_pooling(task: Task) -> Compute | None:
     window = Window.of(task, task.desc.attributes["WindowSize"])
     if prod(window.size) > 64:
         return None
-    blocks = strips(task.output_shape, BLOCK_ELEMENTS // task.output_shape[1], prod(task.output_shape) > 20_000)
+    blocks = strips(task.output_shape, BLOCK_ELEMENTS // task.output_shape[1])
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, y = as_pixels(inputs[0]), as_pixels(outputs[0])

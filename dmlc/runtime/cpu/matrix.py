@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from dmlc.ops.matrix import Gemm
-from dmlc.runtime.cpu.convolution import PARALLEL_MACS
 from dmlc.runtime.cpu.task import Compute, Task, widened
-from dmlc.runtime.cpu.workers import WORKERS, for_each, shared_evenly
+from dmlc.runtime.cpu.workers import for_each, shared_evenly, thread_count
 
 _WHOLE = slice(None)
 
@@ -22,12 +20,9 @@ def gemm(task: Task) -> Compute:
     left = task.prepared(0, lambda a: widened(a if op.trans_a == "none" else a.mT))
     right = task.prepared(1, lambda b: widened(b if op.trans_b == "none" else b.mT))
     finish = task.finisher()
-    depth = task.input_shape(0)[-1 if op.trans_a == "none" else -2]
-    # A product with one row is as slow as reading its weights, which threads speed up too.
-    parallel = max(prod(shape), 16 * shape[-1]) * depth > PARALLEL_MACS
-    batch_axes = [axis for axis, size in enumerate(shape[:-2]) if size >= WORKERS.count]
+    batch_axes = [axis for axis, size in enumerate(shape[:-2]) if size >= thread_count()]
     axis = batch_axes[0] if batch_axes else len(shape) - (1 if shape[-1] >= shape[-2] else 2)
-    parts = shared_evenly(shape[axis], shape[axis]) if parallel else [_WHOLE]
+    parts = shared_evenly(shape[axis], shape[axis])
     blocks = [tuple(part if i == axis else _WHOLE for i in range(len(shape))) for part in parts]
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

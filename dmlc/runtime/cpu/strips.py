@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from dmlc.ops.windows import span
 from dmlc.runtime.cpu.task import Task
-from dmlc.runtime.cpu.workers import WORKERS, scratch, shared_evenly, split
+from dmlc.runtime.cpu.workers import scratch, shared_evenly, thread_count
 
 
 class Strip(NamedTuple):
@@ -81,10 +81,9 @@ def workspace(purpose: str, shape: tuple[int, ...], channels_last: bool) -> np.n
     return scratch(purpose, shape[3], *shape[:3]).transpose(1, 2, 3, 0)
 
 
-def strips(output_shape: tuple[int, ...], pixels: int, parallel: bool = True) -> list[Strip]:
+def strips(output_shape: tuple[int, ...], pixels: int) -> list[Strip]:
     """Strips of about `pixels` outputs: several small images, or some rows of one."""
     batch, (height, width) = output_shape[0], (1, *output_shape[2:])[-2:]
-    cut = shared_evenly if parallel else split
-    if pixels >= height * width and (batch >= WORKERS.count or not parallel):
-        return [Strip(images, slice(0, height)) for images in cut(batch, pixels // (height * width))]
-    return [Strip(slice(n, n + 1), rows) for n in range(batch) for rows in cut(height, pixels // width)]
+    if pixels >= height * width and batch >= thread_count():
+        return [Strip(images, slice(0, height)) for images in shared_evenly(batch, pixels // (height * width))]
+    return [Strip(slice(n, n + 1), rows) for n in range(batch) for rows in shared_evenly(height, pixels // width)]

@@ -17,8 +17,8 @@ Compute: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], None]
 # `finish(values, out)` applies a fused activation on the way into the output. It may change `values`.
 Finish: TypeAlias = Callable[[np.ndarray, np.ndarray], Any]
 
-# Float32 elements that a block may keep in play: about half of a core's second-level cache.
-BLOCK_ELEMENTS = 128 * 1024
+# Float32 elements that a block may keep in play: small enough for the caches, large enough to repay Python.
+BLOCK_ELEMENTS = 384 * 1024
 
 
 @dataclass(frozen=True)

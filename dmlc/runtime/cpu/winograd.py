@@ -33,8 +33,8 @@ _OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0]
 
 _LEAST_CHANNELS = 16
 _LEAST_TILES = 48
-# Tiles times channels in one block.
-_BLOCK = 4096
+# Tiles times channels in one block. It outgrows the second-level cache, but threads wait less for the GIL.
+_BLOCK = 16384
 
 
 def suits(task: Task, window: Window) -> bool:

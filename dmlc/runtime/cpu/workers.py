@@ -1,4 +1,8 @@
-"""Spreads a kernel's blocks over the cores. NumPy releases the GIL inside copies, ufuncs and BLAS."""
+"""Spreads a kernel's blocks over the cores. NumPy releases the GIL inside copies, ufuncs and BLAS.
+
+Handing work to a Python thread takes as long as a small layer does. So only a graph of large tensors is `pooled`;
+any other runs on the caller's thread, and leaves the cores to BLAS's own threads.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeVar
 
@@ -30,15 +35,17 @@ class _Workers:
         self._limit: Any = None
 
     @contextmanager
-    def serial_blas(self) -> Iterator[None]:
-        """BLAS's own threads would compete with these, so it runs on one while any kernel does."""
+    def pooled(self) -> Iterator[None]:
+        """BLAS's own threads would compete with these, so it runs on one meanwhile."""
         with self._lock:
             if not self._users:
                 self._limit = self.blas.limit(limits=1)
             self._users += 1
+        token = _threads.set(self.count)
         try:
             yield
         finally:
+            _threads.reset(token)
             with self._lock:
                 self._users -= 1
                 if not self._users:
@@ -46,27 +53,26 @@ class _Workers:
 
 
 WORKERS = _Workers()
+_threads = ContextVar("threads", default=1)
+thread_count = _threads.get
 _local = threading.local()
 
 
 def for_each(blocks: Sequence[T], work: Callable[[T], None]) -> None:
-    if len(blocks) == 1:
-        return work(blocks[0])
+    helper_count = min(thread_count(), len(blocks)) - 1
     remaining = iter(blocks)
 
     def drain() -> None:
-        with np.errstate(all="ignore"):
-            for block in remaining:
-                work(block)
+        for block in remaining:
+            work(block)
 
-    helpers = [WORKERS.pool.submit(drain) for _ in range(min(WORKERS.count, len(blocks)) - 1)]
+    helpers = [WORKERS.pool.submit(np.errstate(all="ignore")(drain)) for _ in range(helper_count)]
     try:
         drain()
     finally:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-    return None
 
 
 def split(size: int, most: int) -> list[slice]:
@@ -77,8 +83,8 @@ def split(size: int, most: int) -> list[slice]:
 
 def shared_evenly(size: int, most: int) -> list[slice]:
     """Like `split`, with as many parts for each thread."""
-    rounds = -(-size // (max(1, most) * WORKERS.count))
-    parts = min(size, rounds * WORKERS.count)
+    rounds = -(-size // (max(1, most) * thread_count()))
+    parts = min(size, rounds * thread_count())
     return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
 
 
