@@ -7,6 +7,7 @@ layer norm, GELU and attention as single calls, and pictures channels-last.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,8 @@ class Network:
     def apply(self, node: Node, inputs: list[Any]) -> Any:
         op = node.op
         if op.name == "gemm" and node.inputs[2]:
-            inputs[2] = inputs[2][0] if beneath_views(node.inputs[2]).rank == 1 else inputs[2]
+            is_bias = node.output.rank == 2 and prod(beneath_views(node.inputs[2]).shape) == node.output.shape[1]
+            inputs[2] = inputs[2][0] if is_bias else inputs[2]
         if hasattr(self, op.name):
             return getattr(self, op.name)(op, *inputs)
         return op.run(self.xp, inputs)[0]

@@ -76,8 +76,7 @@ CASES = {
     "attention": (TOKENS, "{a: {op: self_attention, in: x, heads: 2}}", 3),
     "instance_norm": (
         {"x": random(1, 4, 30, 41)},
-        """{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: affine, beta: 9},
-            c: {op: instance_norm}, d: {op: relu}}""",
+        "{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: instance_norm}, c: {op: relu}}",
         5,
     ),
     "long_sum": ({"x": random(3, 9000)}, "{a: {op: reduce, in: x, function: average, axes: 1}}", 2),
@@ -107,6 +106,14 @@ def assert_matches_cpu(program, inputs, device, precision):
 def test_matches_cpu(case, precision, device):
     inputs, program = compiled(case, precision)
     assert_matches_cpu(program, inputs, device, precision)
+
+
+def test_a_large_mean_does_not_swamp_the_variance(device):
+    x = random(1, 2, 90, 100) + 1000
+    program = dmlc.compile(spec_for({"x": x}, "{a: {op: mean_variance_normalization, in: x, axes: [2, 3]}}"))
+    exact = x.astype(np.float64)
+    expected = (exact - exact.mean((2, 3), keepdims=True)) / exact.std((2, 3), keepdims=True)
+    np.testing.assert_allclose(dmlc.Session(program, device).run({"x": x})["a"], expected, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("case", CASES)
