@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import dmlc
 from dmlc.selftest.checks import all_checks
@@ -26,12 +27,23 @@ def test_models_match_cpu(model, device):
         assert outcome.status == "passed", outcome
 
 
-@pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
-@pytest.mark.parametrize(("vendor", "ownership"), [("nvidia", "dml"), ("amd", "app")])
-def test_superres_gives_the_expected_crop(vendor, ownership, precision, tolerance, optimize, device):
-    if device.fuses and not device.on_gpu and (vendor, precision, optimize) != ("nvidia", "fp16", True):
-        pytest.skip("too slow in Triton's interpreter")
+CROP_CASES = [
+    (kernels, *target, *accuracy, optimize)
+    for kernels in ("library", "fused")
+    for target in [("nvidia", "dml"), ("amd", "app")]
+    for accuracy in [("fp32", 1e-4), ("fp16", 1e-2)]
+    for optimize in (True, False)
+    # Triton's interpreter is slow, so without a GPU it runs the main case alone.
+    if kernels == "library"
+    or torch.cuda.is_available()
+    or (target[0], accuracy[0], optimize) == ("nvidia", "fp16", True)
+]
+
+
+@pytest.mark.parametrize(
+    ("device", "vendor", "ownership", "precision", "tolerance", "optimize"), CROP_CASES, indirect=["device"]
+)
+def test_superres_gives_the_expected_crop(device, vendor, ownership, precision, tolerance, optimize):
     folder = shared("data/superres")
     settings = {"vendor": vendor, "ownership": ownership, "precision": precision, "optimize": optimize}
     session = dmlc.Session(dmlc.compile(SUPERRES, weights=folder / "weights.bin", **settings), device)

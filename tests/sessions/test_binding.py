@@ -26,9 +26,7 @@ def test_loads_from_a_path_bytes_or_a_stream(tmp_path):
         assert session.run({"x": [[0, 1, 2]]})["y"].tolist() == [[1, 3, 5]]
 
 
-@pytest.mark.parametrize(
-    "given", [np.float64, np.float16, np.int16, np.asfortranarray, torch.tensor, np.dtype(">f4")]
-)
+@pytest.mark.parametrize("given", [np.float64, np.float16, np.int16, np.asfortranarray, torch.tensor, np.dtype(">f4")])
 def test_converts_what_loses_nothing(session, given):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     y = session.run({"x": x.astype(given) if isinstance(given, np.dtype) else given(x)})["y"]
