@@ -15,8 +15,8 @@ from dmlc.runtime.cpu.workers import for_each, shared_evenly
 from dmlc.tensor import DType, memory_order
 
 _WHOLE = slice(None)
-# A definition makes temporaries, which must fit too.
-_BLOCK = BLOCK_ELEMENTS // 2
+# A definition makes temporaries, and an allocator maps fresh pages for any of 128 KiB or more.
+_DEFINITION_BLOCK = 30 * 1024
 # These write their output directly.
 _IN_ONE_STEP: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -32,10 +32,10 @@ def blockwise(task: Task) -> Compute | None:
     op, output = task.op, task.desc.outputs[0]
     if not output or len(task.desc.outputs) > 1 or not (isinstance(op, Pointwise) or op.name in _ALONG_AXES):
         return None
-    blocks = _blocks(task.output_shape, memory_order(output.strides), vars(op).get("axes", ()))
     is_simple = output.dtype == DType.FLOAT32 and not vars(op).get("scale_bias")
     direct: Callable[..., Any] | None = (_IN_ONE_STEP.get(op.name) or as_clamp(op)) if is_simple else None
-    finish = task.finisher()
+    finish, most = task.finisher(), BLOCK_ELEMENTS if direct else _DEFINITION_BLOCK
+    blocks = _blocks(task.output_shape, memory_order(output.strides), vars(op).get("axes", ()), most)
 
     def whole(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if direct:
@@ -53,14 +53,16 @@ def blockwise(task: Task) -> Compute | None:
     return whole if len(blocks) == 1 else in_blocks
 
 
-def _blocks(shape: tuple[int, ...], order: Sequence[int], kept_whole: Collection[int]) -> list[tuple[slice, ...]]:
+def _blocks(
+    shape: tuple[int, ...], order: Sequence[int], kept_whole: Collection[int], most: int
+) -> list[tuple[slice, ...]]:
     """Cuts along the outermost axes in memory, until a block is small enough."""
     cuts = [[_WHOLE] for _ in shape]
     size = prod(shape)
     for axis in order:
-        if size > _BLOCK and axis not in kept_whole:
+        if size > most and axis not in kept_whole:
             size //= shape[axis]
-            cuts[axis] = shared_evenly(shape[axis], _BLOCK // size)
+            cuts[axis] = shared_evenly(shape[axis], most // size)
     return list(product(*cuts))
 
 
