@@ -1,7 +1,7 @@
 """Fuzzes dmlc's own parsers. Whatever they are given, nothing but dmlc.Error may escape.
 
     pip install atheris
-    python tools/fuzz.py spec /tmp/corpus -max_total_time=300
+    python tools/fuzz.py spec corpus -max_total_time=300
 
 The corpus folder is seeded with valid files, and further options are libFuzzer's. tests/test_fuzz.py replays what
 this has found, and mutates the same seeds without atheris.

@@ -17,8 +17,6 @@ from dmlc.tensor import buffer_bytes, memory_order
 MAX_RANK = 8
 MAX_ELEMENTS = 2**32 - 1
 TENSOR_ALIGNMENT = 16
-# Of the temporary and the persistent resource.
-RESOURCE_ALIGNMENT = 256
 
 _INTEGER_RANGES = {"UINT": (0, 2**32 - 1), "INT": (-(2**31), 2**31 - 1)}
 
