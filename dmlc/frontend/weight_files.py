@@ -58,6 +58,7 @@ def read_array(path: Path) -> np.ndarray:
 
 def _unpack(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        assert archive.zip
         size = sum(member.file_size for member in archive.zip.infolist())
         if size > MAX_ARCHIVE_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES // 2**30} GiB")

@@ -75,7 +75,8 @@ def seeded_uniform(
 ) -> np.ndarray:
     """Numbers in [0, 1) from PCG64's raw bits, which NumPy keeps stable across versions, unlike Generator's."""
     expect_memory(np.dtype(dtype).itemsize * prod(shape), f"seeding {name}{list(shape)}")
-    bits, numbers = np.random.PCG64([seed, zlib.crc32(name.encode())]), np.empty(prod(shape), dtype)
+    bits = np.random.PCG64([seed, zlib.crc32(name.encode())])
+    numbers: np.ndarray = np.empty(prod(shape), dtype)
     for start in range(0, numbers.size, _BLOCK):
         block = numbers[start : start + _BLOCK]
         block[:] = mapped((bits.random_raw(block.size) >> np.uint64(11)) * 2.0**-53)

@@ -17,6 +17,7 @@ from dmlc.ops.fields import Ints, expect, expect_integers, expect_same_dtype, pe
 from dmlc.ops.quantize import as_zero_point, centred, dequantized, quantized_dtype, saturated
 from dmlc.ops.terms import Terms
 from dmlc.ops.views import broadcast, common_shape, reshape, squeeze, unsqueeze
+from dmlc.ops.windows import Windowed
 from dmlc.tensor import DType, TensorType
 
 # This many products of 8-bit differences add up exactly in float32, in any order: 258 * 255 * 255 < 2**24.
@@ -165,15 +166,11 @@ class QuantizedLinearMatrixMultiply(_MatrixProduct):
         return saturated(xp, total * (a_scale * b_scale / scale), zero_point, self.output_dtype)
 
 
-class _Windowed(_Quantized):
+class _Windowed(_Quantized, Windowed):
     """Runs a float operator with the same fields."""
 
     float_op: ClassVar[str]
     numpy_only = True
-    strides: Ints = (1,)
-    dilations: Ints = (1,)
-    start_padding: Shape = (0,)
-    end_padding: Shape = (0,)
 
     @classmethod
     def build(cls, b: Builder, *inputs: Any, **fields: Any) -> Value | tuple[Value, ...]:
