@@ -1,7 +1,10 @@
 """Helpers that tests share."""
 
+import gc
 import os
 import shutil
+import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -57,3 +60,19 @@ def run_nodes(inputs, nodes, outputs=None, device="cpu", **settings):
 
 def operator_types(program):
     return [operator.desc.type for operator in program.variants[0].operators]
+
+
+def growth(work, warm_up, counted):
+    """The bytes that `work` leaves behind over `counted`."""
+    tracemalloc.start()
+    try:
+        sizes = []
+        for steps in (warm_up, counted):
+            for step in steps:
+                work(step)
+            gc.collect()
+            sys._clear_type_cache()  # It holds on to a few thousand of the attribute names that get looked up.
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    return sizes[1] - sizes[0]

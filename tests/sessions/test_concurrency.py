@@ -1,9 +1,7 @@
 """Runs in flight, threads, lost devices, and memory over long lives."""
 
 import asyncio
-import gc
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import dmlc
 from tests.sessions.models import AFFINE, RUNNING_SUM
-from tests.support import random, spec_for
+from tests.support import growth, random, spec_for
 
 
 def test_frames_in_flight_on_one_binding_keep_apart(device):
@@ -78,21 +76,6 @@ def test_work_goes_to_the_callers_queue_in_order(standin):
         assert (y.download() == 2 * frame + 1).all()
     assert standin.calls["ID3D12Device::CreateCommandQueue"] == 1
     session.wait()
-
-
-def growth(work, warm_up, counted):
-    """The bytes that `work` leaves behind over `counted`."""
-    tracemalloc.start()
-    try:
-        sizes = []
-        for steps in (warm_up, counted):
-            for step in steps:
-                work(step)
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    return sizes[1] - sizes[0]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

@@ -1,7 +1,3 @@
-import gc
-import sys
-import tracemalloc
-
 import numpy as np
 import onnx.parser
 import pytest
@@ -10,7 +6,7 @@ from onnx import numpy_helper
 from torch.nn import functional as F
 
 import dmlc
-from tests.support import GRAPHS, random, spec_for
+from tests.support import GRAPHS, growth, random, spec_for
 from tests.train.models import MLP, Case, batch_for, pair, recurrent, spec_of, tensors, trainer_of
 
 
@@ -241,22 +237,7 @@ def test_an_onnx_model_trains_and_takes_its_weights_back():
 def test_memory_is_flat_over_ten_thousand_steps():
     trainer = trainer_of(Case((2, 3), "y: {op: linear, features: 2}", None), optimizer="sgd")
     batch = {"x": random(2, 3), "y": random(2, 2)}
-
-    def held_after(steps):
-        for _ in range(steps):
-            trainer.step(batch)
-        gc.collect()
-        sys._clear_type_cache()  # It holds on to a few thousand of the attribute names that NumPy looks up.
-        # Other threads of a test worker allocate too.
-        ours = [tracemalloc.Filter(True, f"{package.__path__[0]}*") for package in (dmlc, np)]
-        return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
-
-    tracemalloc.start()
-    try:
-        start = held_after(100)
-        assert held_after(10_000) - start < 10_000
-    finally:
-        tracemalloc.stop()
+    assert growth(lambda _: trainer.step(batch), range(100), range(10_000)) < 10_000
 
 
 def test_steps_take_no_more_device_memory(standin):
