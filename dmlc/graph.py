@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dmlc.dims import Shape
+from dmlc.dims import Shape, hint
 from dmlc.dml.program import Port
 from dmlc.errors import Origin
 from dmlc.op import Op
-from dmlc.tensor import DType, TensorType
+from dmlc.tensor import DType, TensorType, buffer_bytes
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +39,11 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.type.shape)
+
+    @property
+    def default_bytes(self) -> int:
+        """The size of its buffer at the default dimensions."""
+        return hint(buffer_bytes(self.dtype, self.shape))
 
 
 @dataclass(eq=False, slots=True)

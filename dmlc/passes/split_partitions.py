@@ -8,7 +8,6 @@ from dmlc.dims import hint
 from dmlc.graph import Graph, Value
 from dmlc.ops.views import beneath_views
 from dmlc.passes.context import Context
-from dmlc.tensor import buffer_bytes
 
 # A persistent resource is one buffer of under 4 GiB, and DirectML may pad the weights that it copies there.
 MAX_OWNED_BYTES = 3 * 2**30
@@ -36,4 +35,4 @@ def split_partitions(graph: Graph, context: Context) -> Graph:
 
 
 def _bytes(values: frozenset[Value]) -> int:
-    return sum(hint(buffer_bytes(value.dtype, value.shape)) for value in values)
+    return sum(value.default_bytes for value in values)

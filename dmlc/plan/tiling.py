@@ -21,7 +21,6 @@ from dmlc.passes.rewrite import Rewriter
 from dmlc.plan.arena import plan_arena
 from dmlc.plan.bands import ROWS, Band, Rows, Rule, rule_for
 from dmlc.plan.variant import plan_variant
-from dmlc.tensor import buffer_bytes
 
 MAX_BANDS = 256
 
@@ -40,10 +39,10 @@ def fit_memory_budget(graph: Graph, context: Context) -> Graph:
     trials = _band_counts(
         max(untiled // max(budget, 1), context.options.bands), min(map(_most_bands, stretches), default=1)
     )
-    bands = 1
+    # The bands' results are all alive at the join, however many there are.
+    bands, joined = 1, _whole_bytes(graph, stretches)
     while needed > budget:
-        # The bands' results are all alive at the join, however many there are.
-        if not (bands := next(trials, 0)) or _whole_bytes(graph, stretches) > budget:
+        if not (bands := next(trials, 0)) or joined > budget:
             raise _cannot_fit(graph, stretches, budget, least)
         with recording_guards():
             trial = _tiled(graph, stretches, bands)
@@ -81,10 +80,6 @@ def _band_counts(least: int, height: int) -> Iterator[int]:
         bands = max(bands * 9 // 8, -(-height // (rows - 1))) if rows > 1 else height + 1
 
 
-def _bytes(value: Value) -> int:
-    return hint(buffer_bytes(value.dtype, value.shape))
-
-
 def _mib(size: int) -> str:
     return f"{size / 2**20:.3g} MiB" if size < 2**29 else f"{size / 2**20:,.0f} MiB"
 
@@ -97,8 +92,8 @@ def _memory_profile(graph: Graph) -> tuple[list[int], list[int]]:
     born, dying = [0] * len(graph.nodes), [0] * len(graph.nodes)
     for value, at in last_read.items():
         if value.producer and value not in outputs:
-            born[position[value.producer]] += _bytes(value)
-            dying[at] += _bytes(value)
+            born[position[value.producer]] += value.default_bytes
+            dying[at] += value.default_bytes
     after = list(accumulate(new - old for new, old in zip(born, dying)))
     return [kept + old for kept, old in zip(after, dying)], after
 
@@ -132,7 +127,7 @@ def _results(graph: Graph, stretch: Sequence[Rule]) -> list[Value]:
 
 
 def _whole_bytes(graph: Graph, stretches: Sequence[Sequence[Rule]]) -> int:
-    return max((sum(map(_bytes, _results(graph, stretch))) for stretch in stretches), default=0)
+    return max((sum(x.default_bytes for x in _results(graph, stretch)) for stretch in stretches), default=0)
 
 
 def _tiled(graph: Graph, stretches: Sequence[Sequence[Rule]], bands: int) -> Graph:
