@@ -92,6 +92,10 @@ def fits_float32(number: Any) -> bool:
         return not isinstance(number, Expr) and float(np.float32(number)) == number
 
 
+def last_axes(shape: Shape, count: int) -> Shape:
+    return tuple(shape[len(shape) - count :])
+
+
 def resized(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 

@@ -24,6 +24,7 @@ from dmlc.ops.fields import (
     expect_positive,
     expect_same_dtype,
     expect_same_shape,
+    last_axes,
     resized,
 )
 from dmlc.ops.slicing import narrow
@@ -56,10 +57,6 @@ def _to_rank(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape[extra:]
 
 
-def _last(shape: Shape, count: int) -> Shape:
-    return tuple(shape[len(shape) - count :])
-
-
 def _scattered(xp: Namespace, x: Array, where: tuple[Array, ...], updates: Array) -> Array:
     y = xp.asarray(x, copy=True)
     y[where] = updates
@@ -77,12 +74,12 @@ class Gather(Op):
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         expect_integers("indices", indices)
-        shape = x.shape[: self.axis] + _last(indices.shape, self.index_dimensions) + x.shape[self.axis + 1 :]
+        shape = x.shape[: self.axis] + last_axes(indices.shape, self.index_dimensions) + x.shape[self.axis + 1 :]
         return TensorType(x.dtype, _to_rank(shape, x.rank))
 
     def compute(self, xp: Namespace, x: Array, indices: Array) -> Array:
         taken = xp.take(x, positions(xp, xp.reshape(indices, (-1,)), x.shape[self.axis]), axis=self.axis)
-        shape = (*x.shape[: self.axis], *_last(indices.shape, self.index_dimensions), *x.shape[self.axis + 1 :])
+        shape = (*x.shape[: self.axis], *last_axes(indices.shape, self.index_dimensions), *x.shape[self.axis + 1 :])
         return xp.reshape(taken, _to_rank(shape, x.ndim))
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
@@ -166,12 +163,15 @@ class _Tuples(Op):
     indices_dimension_count: int
 
     def _selected(self, shape: Shape, index_shape: Shape, batch: int) -> Shape:
-        shape, index_shape = _last(shape, self.input_dimension_count), _last(index_shape, self.indices_dimension_count)
+        shape, index_shape = (
+            last_axes(shape, self.input_dimension_count),
+            last_axes(index_shape, self.indices_dimension_count),
+        )
         return _selected_shape(shape, index_shape, batch)
 
     def _locate(self, xp: Namespace, x: Array, indices: Array, batch: int) -> tuple[Array, tuple[Array, ...]]:
-        x = xp.reshape(x, _last(x.shape, self.input_dimension_count))
-        indices = xp.reshape(indices, _last(indices.shape, self.indices_dimension_count))
+        x = xp.reshape(x, last_axes(x.shape, self.input_dimension_count))
+        indices = xp.reshape(indices, last_axes(indices.shape, self.indices_dimension_count))
         columns = [indices[..., i : i + 1] for i in range(indices.shape[-1])]
         batches = [counting(xp, indices, axis, x.shape[axis]) for axis in range(batch)]
         return x, (*batches, *(positions(xp, column, size) for column, size in zip(columns, x.shape[batch:])))
@@ -203,7 +203,7 @@ class GatherNd(_Tuples):
 
     def gradient(self, b: Builder, node: Node, *grads: Any) -> Sequence[Value | None]:
         f, (x, indices), batch = Terms(b), node.operands, self.batch_dimension_count
-        shape, length = _last(x.shape, self.input_dimension_count), int(indices.shape[-1])
+        shape, length = last_axes(x.shape, self.input_dimension_count), int(indices.shape[-1])
         tuples = reshape(b, b.op("cast", indices, dtype=DType.INT32), shape=(product(shape[:batch]), -1, length))
         # Each tuple becomes the number of a row, with the batch and the indexed axes flattened.
         rows = f.fill_value_sequence(output_shape=(tuples.shape[0], 1, 1), output_dtype=DType.INT32)

@@ -9,6 +9,7 @@ import numpy as np
 from dmlc.dims import Shape, product
 from dmlc.emit.onnx.call import Call, converts
 from dmlc.errors import Unsupported
+from dmlc.ops.fields import last_axes
 from dmlc.tensor import DType
 
 _REDUCTIONS = {"average": "Mean", "multiply": "Prod", "log_sum": "LogSum", "log_sum_exp": "LogSumExp"}
@@ -78,10 +79,6 @@ def _indices(call: Call, shape: Shape | None = None) -> str:
     return indices if call.tensor(1).dtype == DType.INT64 else call.w.cast(indices, DType.INT64)
 
 
-def _last(shape: Shape, count: int) -> Shape:
-    return shape[len(shape) - count :]
-
-
 @converts("gather")
 def _gather(call: Call) -> str:
     axis, sizes = call.fields["axis"], call.tensor(0).sizes
@@ -99,8 +96,8 @@ def _by_element(call: Call) -> str:
 @converts("gather_nd", "scatter_nd")
 def _by_coordinates(call: Call) -> str:
     w, fields = call.w, call.fields
-    shape = _last(call.tensor(0).sizes, fields["input_dimension_count"])
-    index_shape = _last(call.tensor(1).sizes, fields["indices_dimension_count"])
+    shape = last_axes(call.tensor(0).sizes, fields["input_dimension_count"])
+    index_shape = last_axes(call.tensor(1).sizes, fields["indices_dimension_count"])
     inputs = call.input(0, shape), _indices(call, index_shape)
     if call.op.name == "gather_nd":
         y = w.node("GatherND", *inputs, batch_dims=fields["batch_dimension_count"])
