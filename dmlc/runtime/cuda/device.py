@@ -1,4 +1,4 @@
-"""Memory and queues: work runs on PyTorch's current stream, and transfers overlap it on two more."""
+"""Memory and queues: work runs on PyTorch's current stream, and large transfers overlap it on two more."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from dmlc.runtime.device import Device, Executable
 _ALIGNMENT = 16
 # Results in pinned memory save a copy. A caller who keeps them all gets ordinary arrays after this many.
 _MOST_PINNED_RESULTS = 32
+# Up to this many bytes, ordering a transfer on another stream takes longer than the transfer does.
+_SMALL_TRANSFER = 256 * 1024
 
 
 class Block:
@@ -34,6 +36,9 @@ class Block:
         # Events that follow its last use by the compute stream, and its last transfer.
         self.used = used
         self.transferred: Any = None
+
+    def first(self, size: int) -> torch.Tensor:
+        return self.data if size == self.data.numel() else self.data[:size]
 
 
 @dataclass
@@ -102,9 +107,9 @@ class CudaDevice(Device):
         return memory.data
 
     def host_bytes(self, size: int) -> np.ndarray:
-        if not self.on_gpu or len(self._lent) >= _MOST_PINNED_RESULTS:
+        if not self.on_gpu or size <= _SMALL_TRANSFER or len(self._lent) >= _MOST_PINNED_RESULTS:
             return super().host_bytes(size)
-        array = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        array = _pinned(size).numpy()
         self._lent[id(array)] = array
         return array
 
@@ -112,21 +117,28 @@ class CudaDevice(Device):
         if not self.on_gpu:
             target.data.numpy()[: data.size] = data
             return
-        staged = torch.empty(data.size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        if data.size <= _SMALL_TRANSFER:
+            self.acquire([target])
+            # The copy is in pageable memory even if `data` is pinned, so CUDA has read it by the time it returns.
+            target.first(data.size).copy_(torch.from_numpy(data.copy()), non_blocking=True)
+            return
         # PyTorch copies on several threads, and NumPy on one.
-        staged.copy_(torch.from_numpy(np.require(data, requirements=["C", "W"])))
+        staged = _pinned(data.size).copy_(torch.from_numpy(np.require(data, requirements=["C", "W"])))
         with self._transferring(target, self._uploads):
-            target.data[: data.size].copy_(staged, non_blocking=True)
+            target.first(data.size).copy_(staged, non_blocking=True)
 
     def download(self, source: Block, into: np.ndarray) -> None:
         if not self.on_gpu:
             into[:] = source.data.numpy()[: into.size]
             return
-        staged = torch.from_numpy(into)
-        if not staged.is_pinned():
-            staged = torch.empty(into.size, dtype=torch.uint8, device="cpu", pin_memory=True)
-        with self._transferring(source, self._downloads):
-            staged.copy_(source.data[: into.size], non_blocking=True)
+        if into.size <= _SMALL_TRANSFER:
+            self.acquire([source])
+            staged = _pinned(into.size).copy_(source.first(into.size), non_blocking=True)
+        else:
+            staged = torch.from_numpy(into)
+            staged = staged if staged.is_pinned() else _pinned(into.size)
+            with self._transferring(source, self._downloads):
+                staged.copy_(source.first(into.size), non_blocking=True)
         self._ticket.staged.append((staged, into))
 
     def copy(self, target: Block, source: Block, size: int, target_offset: int = 0, source_offset: int = 0) -> None:
@@ -160,7 +172,7 @@ class CudaDevice(Device):
         """Order the compute stream's next work after the transfers of `blocks`."""
         for block in blocks:
             if block.transferred is not None:
-                torch.cuda.current_stream(self.torch_device).wait_event(block.transferred)
+                self._current_stream().wait_event(block.transferred)
             block.used, block.transferred = self._computed, None
 
     @contextmanager
@@ -194,8 +206,11 @@ class CudaDevice(Device):
 
     def _record_computed(self) -> Any:
         event, self._computed = self._computed, torch.cuda.Event()
-        event.record(torch.cuda.current_stream(self.torch_device))
+        event.record(self._current_stream())
         return event
+
+    def _current_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.current_stream(self.torch_device.index)
 
     @contextmanager
     def _transferring(self, block: Block, stream: torch.cuda.Stream) -> Iterator[None]:
@@ -207,3 +222,7 @@ class CudaDevice(Device):
         block.data.record_stream(stream)
         block.transferred = stream.record_event()
         self._ticket.events.append(block.transferred)
+
+
+def _pinned(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
