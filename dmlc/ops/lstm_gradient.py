@@ -12,6 +12,7 @@ from typing import Any
 
 from dmlc.builder import Builder
 from dmlc.graph import Node, Value
+from dmlc.ops.slicing import narrow
 from dmlc.ops.terms import Term, Terms
 
 _INPUTS = ("input", "weight", "recurrence", "bias", "hidden", "cell")
@@ -44,6 +45,7 @@ def _matrix(f: Terms, name: str, x: Value, direction: int) -> Term:
 
 def _one_direction(f: Terms, given: Mapping[str, Term], times: range) -> dict[str, Term]:
     x, weight, recurrence = given["input"], given["weight"], given["recurrence"]
+    batch = x.value.shape[0] // len(times)
 
     def parts(whole: Term, count: int, axis: int = 0) -> list[Term]:
         return list(map(f, f.b.ops("split", whole.value, axis=axis, count=count)))
@@ -54,9 +56,14 @@ def _one_direction(f: Terms, given: Mapping[str, Term], times: range) -> dict[st
     def by_step(whole: Term) -> list[Term]:
         return parts(whole, len(times))[:: times.step]
 
-    hiddens = by_step(given["sequence"])
-    zeros = f.broadcast(f.b.constant(0.0, x.value.dtype), shape=hiddens[0].value.shape)
-    before = stacked([given.get("hidden", zeros), *hiddens[:-1]])
+    def one_step_earlier(whole: Term, start: Term) -> Term:
+        if len(times) == 1:
+            return start
+        rest = narrow(f.b, whole.value, 0, batch if times.step < 0 else 0, batch * (len(times) - 1))
+        return stacked([start, f(rest)])
+
+    zeros = f.broadcast(f.b.constant(0.0, x.value.dtype), shape=(batch, recurrence.value.shape[1]))
+    before = one_step_earlier(given["sequence"], given.get("hidden", zeros))
     biases = parts(given["bias"], 2, 1) if "bias" in given else None
     projected = f.gemm(x, weight, biases and biases[0] + biases[1], trans_b="transpose")
     *gates, candidate = parts(f.gemm(before, recurrence, projected, trans_b="transpose"), 4, 1)
@@ -64,14 +71,15 @@ def _one_direction(f: Terms, given: Mapping[str, Term], times: range) -> dict[st
     added, keeps, cells = admit * candidate, by_step(keep), [given.get("cell", zeros)]
     for kept, new in zip(keeps, by_step(added)):
         cells.append(kept * cells[-1] + new)
-    squashed = f.tanh(stacked(cells[1:]))
+    every_cell = stacked(cells[1:])
+    squashed = f.tanh(every_cell)
 
     # How the hidden state changes with the cell state, and each of them with what goes into the gates.
     hidden = emit * squashed
     slopes = (
         added * (1 - admit),
         hidden * (1 - emit),
-        stacked(cells[:-1]) * keep * (1 - keep),
+        one_step_earlier(every_cell, cells[0]) * keep * (1 - keep),
         admit - added * candidate,
     )
     through_cell, through_gates = by_step(emit - hidden * squashed), by_step(f.join(*slopes, axis=1))
