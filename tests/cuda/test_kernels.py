@@ -52,12 +52,12 @@ CASES = {
         "{a: {op: conv, in: x, channels: 16, groups: 16, kernel: 3, stride: 2, padding: 1}, b: {op: clip, min: 0}}",
         1,
     ),
-    "grouped": (PICTURE, "{a: {op: conv, in: x, channels: 8, groups: 2, kernel: 3}}", 3),
+    "grouped": (PICTURE, "{a: {op: conv, in: x, channels: 8, groups: 2, kernel: 3}}", 1),
     "joined": (
         PICTURE,
         """{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: conv, in: x, channels: 24, kernel: 3, padding: 1},
             c: {op: join, in: [a, b]}, d: {op: max_pool, kernel: 3, stride: 2, padding: 1}}""",
-        5,
+        4,
     ),
     "average": (RGB, "{a: {op: avg_pool, in: x, kernel: 3, padding: 1, include_padding: false}}", 1),
     "reflection": (RGB, "{a: {op: pad, in: x, start: [3, 2], end: [1, 4], axes: [2, 3], mode: reflection}}", 1),
@@ -78,6 +78,18 @@ CASES = {
         {"x": random(1, 4, 30, 41)},
         "{a: {op: conv, in: x, channels: 8, kernel: 1}, b: {op: instance_norm}, c: {op: relu}}",
         5,
+    ),
+    "cropped": (
+        PICTURE,
+        """{a: {op: conv, in: x, channels: 16, kernel: 3, padding: 1}, b: {op: slice, starts: [1, 2], axes: [2, 3]},
+            c: {op: slice, in: x, ends: [8, 34], axes: [2, 3]}, d: {op: add, in: [b, c]}}""",
+        2,
+    ),
+    "volume": ({"x": random(2, 3, 5, 6, 7)}, "{a: {op: conv, in: x, channels: 4, kernel: 3, stride: [1, 2, 3]}}", 1),
+    "grouped_transposed": (
+        PICTURE,
+        "{a: {op: conv_transpose, in: x, channels: 6, groups: 2, kernel: 3, stride: [2, 3], dilation: 2, padding: 1}}",
+        1,
     ),
     "long_sum": ({"x": random(3, 9000)}, "{a: {op: reduce, in: x, function: average, axes: 1}}", 2),
     "embedding": (
@@ -153,7 +165,7 @@ def test_tuning_takes_the_fastest_kernel_that_is_right_and_remembers_it(fused, m
     times, timed = {"product slow": 3, "product fast": 2, "product wrong": 1}, []
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(products.MatrixProduct, "kernels", three_with_the_last_wrong)
-    monkeypatch.setattr(tune, "_microseconds", lambda launch, *_: timed.append(launch) or times[launch.label])
+    monkeypatch.setattr(tune, "_microseconds", lambda launches, *_: timed.append(launches) or times[launches[-1].label])
     still_open = tune._still_open
     monkeypatch.setattr(tune, "_still_open", lambda key, x, gpu: still_open(key, x, gpu._replace(interpreted=False)))
     spec = spec_for({"x": random(40, 32)}, "{a: {op: linear, in: x, features: 48}}", weights={"seed": 1})
@@ -167,7 +179,7 @@ def test_pytorch_takes_over_if_triton_cannot_compile(fused, monkeypatch):
     def fail(kernel, gpu):
         raise RuntimeError("no ptxas")
 
-    monkeypatch.setattr("dmlc.runtime.cuda.fused.tune.compile_kernel", fail)
+    monkeypatch.setattr("dmlc.runtime.cuda.fused.launch.compile_kernel", fail)
     inputs, program = compiled("residual", "fp16")
     with pytest.warns(match="PyTorch's own kernels.*no ptxas"):
         assert_matches_cpu(program, inputs, fused, "fp16")

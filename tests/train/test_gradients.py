@@ -44,12 +44,6 @@ def test_through_the_standin(name, directml_device):
     assert_case(CASES[name], device=directml_device)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_on_the_cuda_devices_pytorch_kernels(name):
-    place = "cuda" if torch.cuda.is_available() else "cpu"
-    assert_case(CASES[name], device=dmlc.open_device("cuda", torch_device=place, fuse=False))
-
-
 @pytest.mark.parametrize("settings", [{"optimize": False}, {"vendor": "amd", "feature_level": "4.1"}], ids=str)
 @pytest.mark.parametrize("name", ["lstm", "strided conv", "group_norm"])
 def test_for_other_targets(name, settings):

@@ -24,11 +24,11 @@ _COMPUTED_AS = {torch.float16: torch.float32, torch.uint16: torch.int32, torch.u
 def library_step(operator: Operator) -> Step:
     reads, writes = (frozenset(i for i in side if i is not None) for side in (operator.inputs, operator.outputs))
     if runs_on_cpu(operator.desc):
-        return Step(operator.name, reads, writes, _on_host(operator), capturable=False)
+        return Step(operator.name, reads, writes, on_host(operator), capturable=False)
     return Step(operator.name, reads, writes, _on_device(operator))
 
 
-def _on_host(operator: Operator) -> Callable[[Buffers], None]:
+def on_host(operator: Operator) -> Callable[[Buffers], None]:
     kernel = kernel_for(operator.desc)
 
     def run(buffers: Buffers) -> None:

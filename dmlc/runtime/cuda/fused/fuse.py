@@ -4,36 +4,41 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import groupby
 from math import prod
 
 from dmlc.runtime.cuda.fused.attention import as_attention
 from dmlc.runtime.cuda.fused.index import Index, address, coordinates
 from dmlc.runtime.cuda.fused.reductions import PartialSums
-from dmlc.runtime.cuda.fused.tasks import Elementwise, Group, Map, Setting, Task, follower_coordinates
+from dmlc.runtime.cuda.fused.tasks import Cost, Elementwise, Group, Map, Setting, Task
 from dmlc.runtime.cuda.steps import Step
 
 # Bounds on a kernel's source, and so on the time to compile it.
 _MOST_FOLLOWERS, _MOST_INLINED = 48, 24
-# A kernel with fewer results than this leaves room on the GPU for another.
-_SMALL = 1 << 20
 # How many waves earlier a kernel may run. Further would keep its results in memory for long.
 _REACH = 4
 
 Work = Group | Step
 
 
-def fuse(items: Sequence[Task | Step], setting: Setting, outputs: Collection[int]) -> list[Work]:
-    """Kernels and library steps, in an order that is safe to run. `outputs` are the buffers that the caller reads."""
-    fusion = _Fusion(items, setting, outputs)
-    for item in items:
-        if isinstance(item, Step) or not fusion.inline_copy(item):
+def fuse(partitions: Sequence[Sequence[Task | Step]], setting: Setting, outputs: Collection[int]) -> list[list[Work]]:
+    """Waves of kernels and library steps, in the order to run them. `outputs` are the buffers that the caller reads.
+
+    Work stays in its partition, since a tiled variant keeps to its budget by finishing one before the next.
+    """
+    fusion = _Fusion(partitions, setting, outputs)
+    for item in fusion.partition_of:
+        if isinstance(item, Step) or not fusion.inline(item):
             fusion.place(item)
     fusion.inline_chains()
     fusion.mark_stored()
-    return fusion.with_attention()
+    runs = groupby(
+        fusion.with_attention(), lambda work: fusion.partition_of[work if isinstance(work, Step) else work.tasks[0]]
+    )
+    return [wave for _, run in runs for wave in _in_waves(list(run))]
 
 
-def in_waves(work: Sequence[Work]) -> list[list[Work]]:
+def _in_waves(work: Sequence[Work]) -> list[list[Work]]:
     """Small kernels that need nothing of each other share a wave."""
     waves: list[list[Work]] = []
     written_in: dict[int, int] = {}
@@ -49,15 +54,16 @@ def in_waves(work: Sequence[Work]) -> list[list[Work]]:
 
 
 def _is_small(item: Work) -> bool:
-    return isinstance(item, Group) and prod(item.leader.output.sizes) < _SMALL
+    return isinstance(item, Group) and item.is_small
 
 
 class _Fusion:
-    def __init__(self, items: Sequence[Task | Step], setting: Setting, outputs: Collection[int]) -> None:
+    def __init__(self, partitions: Sequence[Sequence[Task | Step]], setting: Setting, outputs: Collection[int]) -> None:
         self.setting, self.outputs = setting, outputs
+        self.partition_of = {item: number for number, items in enumerate(partitions) for item in items}
         self.readers: dict[int, list[Task | Step]] = defaultdict(list)
         self.writer_count: Counter[int] = Counter()
-        for item in items:
+        for item in self.partition_of:
             for buffer in item.reads if isinstance(item, Step) else {ref.buffer for ref in item.inputs}:
                 self.readers[buffer].append(item)
             self.writer_count.update(item.writes if isinstance(item, Step) else [item.output.buffer])
@@ -70,15 +76,21 @@ class _Fusion:
         self.held: dict[Work, dict[int, Index]] = {}
         self.whole: dict[int, int] = {}
         self.inlined_size: Counter[int] = Counter()
+        self.cost: dict[int, Cost] = defaultdict(lambda: Cost.LOAD)
 
-    def inline_copy(self, task: Task) -> bool:
-        """A copy that cannot follow its input's producer is better made by whoever reads it."""
-        if not isinstance(task, Map) or not task.is_copy or self._host_for(task):
+    def inline(self, task: Task) -> bool:
+        """What cannot follow its input's producer is better computed by its readers, unless they would repeat it."""
+        if not isinstance(task, Map) or not task.can_be_inlined or not self._is_private(task) or self._host_for(task):
             return False
-        readers = self.readers[task.output.buffer]
-        if not self._is_private(task) or any(isinstance(x, Step) or x.inlines == "nothing" for x in readers):
-            return False
-        if self._size_with_inputs(task) > _MOST_INLINED:
+        cost, reads = self._cost_of(task), 0
+        for reader in self.readers[task.output.buffer]:
+            if isinstance(reader, Step) or reader.inlines < cost:
+                return False
+            if cost > Cost.COPY and self.partition_of[reader] != self.partition_of[task]:
+                return False
+            # A short product repeats an operator sooner than it waits for a kernel.
+            reads += 0 if reader.depth else _elements_read(task, reader)
+        if self._size_with_inputs(task) > _MOST_INLINED or (cost > Cost.COPY and reads > prod(task.output.sizes)):
             return False
         self._inline(task)
         return True
@@ -90,7 +102,7 @@ class _Fusion:
             self._connect(item, item.reads, item.writes)
             return
         if isinstance(item, Elementwise) and (group := self._host_for(item)):
-            at = follower_coordinates(item, self.held[group])
+            at = item.following(self.held[group])
             group.followers.append(item)
             if any(self.order[other] > self.order[group] for other in self._needed_by(item)):
                 self.order[group] = self.clock
@@ -115,6 +127,7 @@ class _Fusion:
             if (
                 len(uses) == 1
                 and sum(map(self._size_with_inputs, maps)) <= _MOST_INLINED
+                and not any(map(self.setting.depth_of, maps))
                 and self._reads_once(*uses[0])
             ):
                 del self.order[group]
@@ -145,9 +158,11 @@ class _Fusion:
         for scores in work:
             weights = only_reader(scores)
             mixing = only_reader(weights)
-            if isinstance(scores, Group) and scores not in replaced and weights and mixing:
-                attention = as_attention(scores, weights, mixing)
-                replaced |= {scores: None, weights: None, mixing: attention} if attention else {}
+            if not (isinstance(scores, Group) and weights and mixing) or scores in replaced:
+                continue
+            if attention := as_attention(scores, weights, mixing):
+                replaced |= {scores: None, weights: None, mixing: attention}
+                self.partition_of[attention.leader] = self.partition_of[mixing.leader]
         return [kept for item in work if (kept := replaced.get(item, item)) and kept.writes]
 
     def _host_for(self, task: Task) -> Group | None:
@@ -163,13 +178,15 @@ class _Fusion:
 
     def _can_follow(self, task: Elementwise, group: Group) -> bool:
         held, written = self.held[group], {other.output.buffer for other in group.tasks}
-        taken = [ref for ref in task.inputs if ref.buffer in held]
-        loaded = (buffer for ref in task.inputs if ref not in taken for buffer in self.setting.loaded_through(ref))
+        taken = [ref for ref in task.spanned if ref.buffer in held]
+        loaded = (buffer for ref in task.spanned if ref not in taken for buffer in self.setting.loaded_through(ref))
         if not taken or len(group.followers) >= _MOST_FOLLOWERS or written.intersection(loaded):
+            return False
+        if self.setting.depth_of(task) and not isinstance(group.leader, Map):
             return False
         if not all(ref.is_dense and prod(ref.sizes) == self.whole[ref.buffer] for ref in taken):
             return False
-        at = follower_coordinates(task, held)
+        at = task.following(held)
         return all(address(ref, at) == held[ref.buffer] for ref in taken[1:])
 
     def _needed_by(self, task: Task) -> dict[Work, None]:
@@ -187,15 +204,22 @@ class _Fusion:
         return self._writes_all(task) and task.output.buffer not in self.outputs
 
     def _reads_once(self, task: Task, reader: Task | Step) -> bool:
-        if isinstance(reader, Step) or reader.inlines != "anything":
+        if isinstance(reader, Step) or reader.inlines < Cost.CHAIN:
             return False
         if reader.output.buffer in self.setting.inlined:
             further = self.readers[reader.output.buffer]
             spreads = prod(reader.output.sizes) > 2 * prod(task.output.sizes)
             if spreads or len(further) != 1 or not self._reads_once(reader, further[0]):
                 return False
-        refs = {ref for ref in reader.inputs if ref.buffer == task.output.buffer}
-        return sum(prod(ref.sizes) for ref in refs) <= prod(task.output.sizes)
+        return _elements_read(task, reader) <= prod(task.output.sizes)
+
+    def _cost_of(self, task: Map) -> Cost:
+        of_inputs = max((self.cost[ref.buffer] for ref in task.inputs), default=Cost.LOAD)
+        if task.depth:
+            return Cost.SUM
+        if task.is_copy:
+            return max(of_inputs, Cost.COPY)
+        return Cost.ONE_OPERATOR if of_inputs <= Cost.COPY else max(of_inputs, Cost.CHAIN)
 
     def _size_with_inputs(self, task: Task) -> int:
         return 1 + sum(self.inlined_size[buffer] for buffer in {ref.buffer for ref in task.inputs})
@@ -203,3 +227,8 @@ class _Fusion:
     def _inline(self, task: Map) -> None:
         self.setting.inlined[task.output.buffer] = task
         self.inlined_size[task.output.buffer] = self._size_with_inputs(task)
+        self.cost[task.output.buffer] = self._cost_of(task)
+
+
+def _elements_read(task: Task, reader: Task) -> int:
+    return sum(prod(ref.sizes) for ref in set(reader.inputs) if ref.buffer == task.output.buffer)

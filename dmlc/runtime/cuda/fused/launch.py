@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import logging
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from subprocess import CalledProcessError
 from typing import Any
 
@@ -15,6 +18,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from dmlc.errors import Unsupported
 from dmlc.runtime.cuda.fused.source import Argument, Gpu, Kernel
 from dmlc.runtime.cuda.steps import Buffers, typed
+
+_log = logging.getLogger(__name__)
 
 
 def describe_gpu(device: torch.device) -> Gpu:
@@ -62,11 +67,48 @@ class Launch:
         }
 
     def __call__(self, buffers: Buffers, waits: bool = True) -> None:
-        arguments = []
+        arguments: list[Any] = []
         for x in self._kernel.arguments:
             data = typed(buffers[x.memory], x.dtype) if isinstance(x.memory, int) else self._own[x.identity]
-            arguments.append(TensorDescriptor(data, list(x.sizes), list(x.strides), list(x.block)) if x.block else data)
+            if x.block:
+                arguments.append(TensorDescriptor(data, list(x.sizes), list(x.strides), list(x.block)))
+            else:
+                arguments.append(data[x.start :])
         self._compiled[self._kernel.programs, 1, 1](*arguments, int(waits), self._kernel.span)
+
+
+class Loader:
+    """Compiles kernels side by side, each only once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._gpu = device, describe_gpu(device)
+        # The compiled kernel, or why there is none: some tilings need more than the GPU has.
+        self._compiled: dict[str, Any] = {}
+
+    def compile(self, kernels: Iterable[Kernel]) -> None:
+        new = {key: kernel for kernel in kernels if (key := fingerprint(kernel)) not in self._compiled}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            self._compiled.update(zip(new, pool.map(self._loaded, new.values())))
+
+    def can_launch(self, kernel: Kernel) -> bool:
+        return not isinstance(self._compiled[fingerprint(kernel)], Exception)
+
+    def launch(self, kernel: Kernel) -> Launch:
+        compiled = self._compiled[fingerprint(kernel)]
+        if isinstance(compiled, Exception):
+            raise Unsupported(f"Triton cannot compile a kernel: {compiled}")
+        return Launch(kernel, compiled, self._device)
+
+    def _loaded(self, kernel: Kernel) -> Any:
+        try:
+            compiled = compile_kernel(kernel, self._gpu)
+            if not self._gpu.interpreted:
+                with torch.cuda.device(self._device):
+                    compiled[1, 1, 1]  # Indexing loads the code onto the GPU.
+        except (triton.TritonError, RuntimeError) as error:
+            _log.debug("%s: %s", kernel.label, error)
+            return error
+        return compiled
 
 
 def _parameter_type(argument: Argument) -> str:

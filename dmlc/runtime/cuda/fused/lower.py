@@ -19,6 +19,7 @@ from dmlc.runtime.cuda.fused.index import Index
 from dmlc.runtime.cuda.fused.source import Source
 from dmlc.runtime.cuda.fused.tasks import Elementwise, Gathering, Setting, Task
 from dmlc.runtime.cuda.fused.trace import UNTRACEABLE, Namespace, Traced
+from dmlc.runtime.cuda.library import on_host
 from dmlc.runtime.cuda.steps import Ref, refs
 from dmlc.tensor import DType, packed_strides, same_addresses
 
@@ -29,6 +30,7 @@ RULES: dict[str, Rule] = {}
 _DTYPES = {dtype for dtype in DType if dtype.bits != 4} - {DType.FLOAT64, DType.UINT64}
 # Addresses are 32-bit, and masked lanes reach somewhat past the end.
 _MOST_ELEMENTS = 1 << 30
+_MOST_FOLDED_BYTES = 1 << 20
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -54,6 +56,16 @@ class Lowering:
         self.widened: dict[int, int] = {}
         self.name = ""
         self.tasks: list[Task] = []
+
+    def fold(self, operator: Operator) -> bool:
+        """Computes a small operator on constants now. The passes had to leave those that depend on a free size."""
+        constants, outputs = self.setting.constants, [index for index in operator.outputs if index is not None]
+        given = all(index is None or index in constants for index in operator.inputs)
+        if not given or sum(self.sizes[index] for index in outputs) > _MOST_FOLDED_BYTES:
+            return False
+        constants.update({index: torch.zeros(self.sizes[index], dtype=torch.uint8, device="cpu") for index in outputs})
+        on_host(operator)(constants)
+        return True
 
     def lower(self, operator: Operator) -> list[Task] | None:
         desc, op = operator.desc, op_from_desc(operator.desc)

@@ -11,7 +11,9 @@ import numpy as np
 
 from dmlc.runtime.cuda.fused.index import Index
 from dmlc.runtime.cuda.fused.lower import Lowering, require, rule
+from dmlc.runtime.cuda.fused.lower_pooling import MOST_TAPS
 from dmlc.runtime.cuda.fused.source import Source
+from dmlc.runtime.cuda.fused.tasks import Crop
 from dmlc.runtime.cuda.fused.trace import Namespace, Traced
 from dmlc.runtime.cuda.steps import Ref
 
@@ -22,7 +24,12 @@ def _slice(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]) -
     require(min(op.input_window_strides) > 0)
     offset = sum(start * stride for start, stride in zip(op.input_window_offsets, x.strides))
     strides = tuple(step * stride for step, stride in zip(op.input_window_strides, x.strides))
-    lowering.copy(x._replace(sizes=y.sizes, strides=strides, offset=offset), y)
+    part = x._replace(sizes=y.sizes, strides=strides, offset=offset)
+    keeps_axes = all(new > 1 or old == 1 for new, old in zip(y.sizes, x.sizes))
+    if strides == x.strides and keeps_axes and 2 * prod(y.sizes) > prod(x.sizes):
+        lowering.tasks.append(Crop(lowering.name, (part,), y, is_copy=True, whole=x, starts=op.input_window_offsets))
+    else:
+        lowering.copy(part, y)
 
 
 @rule("join", "split")
@@ -80,7 +87,7 @@ def _resample(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]
     require(op.interpolation_mode in ("nearest_neighbor", "linear") and not vars(op).get("antialiased"))
     samples = [op.coordinates(axis, size) for axis, size in enumerate(x.sizes)]
     factors = [new // old for new, old in zip(y.sizes, x.sizes)]
-    if all(np.array_equal(at, np.arange(size).repeat(k)) for at, size, k in zip(samples, x.sizes, factors)):
+    if _only_repeats(samples, x.sizes, factors):
         sizes = tuple(n for pair in zip(x.sizes, factors) for n in pair)
         repeated = tuple(n for stride in x.strides for n in (stride, 0))
         blocks = tuple(n for stride, k in zip(y.strides, factors) for n in (stride * k, stride))
@@ -109,6 +116,26 @@ def _resample(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]
 
     tables = [table for sides in neighbours.values() for side in sides for table in side]
     return lowering.gathering([x, *tables], y, sampled)
+
+
+@rule("resample_grad")
+def _resample_gradient(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]) -> None:
+    """Of an enlargement that repeats each element: the sum of each block."""
+    (grad,), (y,) = inputs, outputs
+    factors = [large // small for large, small in zip(grad.sizes, y.sizes)]
+    samples = [op.coordinates(axis, *sizes) for axis, sizes in enumerate(zip(y.sizes, grad.sizes))]
+    require(_only_repeats(samples, y.sizes, factors) and prod(factors) <= MOST_TAPS)
+
+    def summed(source: Source, at: Sequence[Index]) -> Traced:
+        block = product(*([i * k + j for j in range(k)] for i, k in zip(at, factors)))
+        first, *others = (source.read(grad, there) for there in block)
+        return sum(others, first)
+
+    lowering.gathering(inputs, y, summed)
+
+
+def _only_repeats(samples: Sequence[np.ndarray], sizes: Sequence[int], factors: Sequence[int]) -> bool:
+    return all(np.array_equal(at, np.arange(size).repeat(k)) for at, size, k in zip(samples, sizes, factors))
 
 
 @rule("gather")

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from dmlc.runtime.cuda.fused.index import Index, unravel
 from dmlc.runtime.cuda.fused.source import Gpu, Kernel, Source, power_of_two
-from dmlc.runtime.cuda.fused.tasks import Group, Task
+from dmlc.runtime.cuda.fused.tasks import Cost, Group, Map, Task
 from dmlc.runtime.cuda.fused.trace import Traced
 from dmlc.runtime.cuda.steps import Ref
 from dmlc.tensor import DType
@@ -59,6 +59,11 @@ def dot(left: str, right: str, total: str | None, dtype: DType) -> str:
     return f"tl.dot({left}, {right}, {total}{exact})"
 
 
+def operand(source: Source, ref: Ref, at: Sequence[Index]) -> str:
+    """As stored, and zero wherever a guard fails."""
+    return source.read_or(ref, at, 0.0).stored_as(ref.dtype)
+
+
 def sums(source: Source, name: str) -> Traced:
     return Traced(source, name, np.dtype("float32"))
 
@@ -79,13 +84,13 @@ def _tiled_kernel(group: Group, operands: Operands, tiling: Tiling, by_engine: b
     batch, row_tile, column_tile, split = source.programs(*grid)
     row = source.lanes("m", row_tile, tiling.rows, shape.rows, ROWS)
     column = source.lanes("n", column_tile, tiling.columns, shape.columns, COLUMNS)
-    tile, steps = [tiling.rows, tiling.columns], -(-shape.depth // tiling.depth) // tiling.splits
+    tile, steps = [tiling.rows, tiling.columns], -(-shape.depth // (tiling.depth * tiling.splits))
     left_memory, right_memory = operands.packed(source) if by_engine else (None, None)
 
     source.wait()
     before_loop = source.place_for_loads()
     source.line(f"total = tl.zeros({tile}, tl.float32)")
-    with source.block(f"for step in range({steps})"):
+    with source.block(f"for step in tl.range({steps}, num_stages={tiling.stages})"):
         start = (split * steps + Index.of("step", steps)) * tiling.depth
 
         def depth(axis: str) -> Index:
@@ -146,34 +151,38 @@ def _tilings(shape: Shape, dtype: DType, gpu: Gpu, most: int) -> list[Tiling]:
     half = dtype == DType.FLOAT16
     sides = (16, 32, 64, 128, 256) if half else (16, 32, 64)
     found = {}
-    for rows, columns, depth, splits in product(sides, sides, sides if half else (16, 32), (1, 2, 3, 4, 6, 8)):
-        steps, area = -(-shape.depth // depth), rows * columns
+    # A filter's gradient has few results, and sums over the whole batch.
+    counts = (1, 2, 3, 4, 6, 8) if half else (1, 2, 4, 8, 16, 32, 64)
+    for rows, columns, depth, splits in product(sides, sides, sides if half else (16, 32, 64), counts):
+        steps, area = -(-shape.depth // (depth * splits)), rows * columns
+        idle_steps = steps * splits - -(-shape.depth // depth)
         tiles = shape.batch * -(-shape.rows // rows) * -(-shape.columns // columns)
         stage_bytes = (rows + columns) * depth * dtype.bits // 8
         # Where there are programs to spare, two or more on each processor hide each other's waits.
         crowded = tiles * splits > gpu.processors and area < 256 * 128
-        stages = min(steps // splits + 1, 4 if crowded else 6, gpu.shared_bytes // (1 + crowded) // stage_bytes)
+        stages = min(steps + 1, 4 if crowded else 6, gpu.shared_bytes // (1 + crowded) // stage_bytes)
         if (
             any(side > max(16, power_of_two(size)) for side, size in zip((rows, columns, depth), shape[1:]))
             or area > 256 * 128
             or (half and depth == 16 and shape.depth > 48)
-            or stages < min(3, steps // splits + 1)
-            or (splits > 1 and (steps % splits or tiles * splits > 2 * gpu.processors or area > 128 * 64))
+            or stages < min(3, steps + 1)
+            or idle_steps > (0 if half else steps * splits // 4)
+            or (splits > 1 and (tiles * splits > 2 * gpu.processors or area > 128 * 64))
         ):
             continue
         tiling = Tiling(rows, columns, depth, 8 if area >= 128 * 128 else 4, stages, splits)
-        found[tiling] = _cycles(tiling, tiles, steps // splits, stage_bytes, gpu)
+        found[tiling] = _cycles(tiling, tiles, steps, stage_bytes, half, gpu)
     chosen: list[Tiling] = []
     for tiling in sorted(found, key=found.__getitem__):
         if sum(other[:2] == tiling[:2] for other in chosen) < (2 if len(chosen) < most // 2 else 1):
             chosen.append(tiling)
-    return chosen[: most if half else 3]
+    return chosen[: most if half else 5]
 
 
-def _cycles(tiling: Tiling, tiles: int, steps: int, stage_bytes: int, gpu: Gpu) -> float:
+def _cycles(tiling: Tiling, tiles: int, steps: int, stage_bytes: int, half: bool, gpu: Gpu) -> float:
     area = tiling.rows * tiling.columns
     rounds = -(-tiles * tiling.splits // gpu.processors)
-    multiply_adds_per_cycle = 2048 if tiling.rows >= 64 else 768
+    multiply_adds_per_cycle = (2048 if tiling.rows >= 64 else 768) if half else 64
     step = max(area * tiling.depth / multiply_adds_per_cycle, stage_bytes / 40) + 60
     gathering = (1500 + tiling.splits * area / 12) * (tiling.splits > 1)
     # The largest tiles have a processor to themselves, so nothing hides their first loads and last stores.
@@ -186,11 +195,37 @@ class MatrixProduct(Task):
     """Its inputs are [..., rows, depth] and [..., depth, columns]."""
 
     @property
-    def inlines(self) -> Literal["copies"]:
-        return "copies"
+    def inlines(self) -> Cost:
+        return Cost.COPY
 
     def kernels(self, group: Group) -> Iterator[Kernel]:
         return tiled_kernels(group, Matrices(*self.inputs))
+
+
+@dataclass(eq=False)
+class ShortProduct(Map):
+    """A small product with a sum for each element, which the kernel that needs that element can take over."""
+
+    @property
+    def inlines(self) -> Cost:
+        return Cost.ONE_OPERATOR
+
+    @property
+    def depth(self) -> int:
+        return power_of_two(self.inputs[0].sizes[-1])
+
+    @property
+    def can_be_inlined(self) -> bool:
+        return True
+
+    def value(self, source: Source, at: Sequence[Index]) -> Traced:
+        (left, right), lanes = self.inputs, f"tl.arange(0, {self.depth})"
+        *batch, row, column = (
+            Index.of(f"{x}{ROWS}", x.most + 1, (guard + ROWS for guard in x.guards)) if x.terms else x for x in at
+        )
+        k = Index.of(lanes, self.depth).within(left.sizes[-1])
+        terms = source.read_or(left, [*batch, row, k], 0.0) * source.read_or(right, [*batch, k, column], 0.0)
+        return sums(source, source.let(f"tl.sum(tl.broadcast({terms.text}, {lanes})[0], -1)"))
 
 
 class Matrices:
@@ -200,10 +235,10 @@ class Matrices:
         self.shape = Shape(prod(left.sizes[:-2]), left.sizes[-2], right.sizes[-1], left.sizes[-1])
 
     def left(self, source: Source, batch: Index, row: Index, depth: Index) -> str:
-        return source.fetch(self.left_ref, self.coordinates(batch, row, depth))
+        return operand(source, self.left_ref, self.coordinates(batch, row, depth))
 
     def right(self, source: Source, batch: Index, depth: Index, column: Index) -> str:
-        return source.fetch(self.right_ref, self.coordinates(batch, depth, column))
+        return operand(source, self.right_ref, self.coordinates(batch, depth, column))
 
     def packed(self, source: Source) -> tuple[int | None, int | None]:
         def memory(ref: Ref, strides: Sequence[int]) -> int | None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
 
 from dmlc.runtime.cuda.fused.index import Index, address, unravel_axes
 from dmlc.runtime.cuda.fused.products import COLUMNS, ROWS, sums
 from dmlc.runtime.cuda.fused.source import Kernel, Source, both, power_of_two
-from dmlc.runtime.cuda.fused.tasks import Group, Task
+from dmlc.runtime.cuda.fused.tasks import Cost, Group, Task
 from dmlc.runtime.cuda.fused.trace import Namespace, RowNamespace, Traced
 
 
@@ -21,8 +20,8 @@ class _OverAxes(Task):
     axes: tuple[int, ...]
 
     @property
-    def inlines(self) -> Literal["anything"]:
-        return "anything"
+    def inlines(self) -> Cost:
+        return Cost.CHAIN
 
     @property
     def length(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -19,7 +19,10 @@ from dmlc.tensor import DType
 if TYPE_CHECKING:
     from dmlc.runtime.cuda.fused.tasks import Map
 
+PROGRAM = "tl.program_id(0)"
+
 _CACHE_LINE = 128
+_VECTOR_BITS = 128
 # Anything larger is likely a table, of which little is read.
 _MOST_PREFETCHED = 6 << 20
 
@@ -48,6 +51,8 @@ class Argument:
     sizes: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
+    # The element that it points at. Offsets are kept out of the text, so that unrolled steps share one kernel.
+    start: int = 0
 
 
 class Kernel(NamedTuple):
@@ -94,7 +99,6 @@ class Source:
 
     def programs(self, *counts: int) -> list[Index]:
         """This program's place in a grid of that shape."""
-        self.line("program = tl.program_id(0)")
         places, inner = [], 1
         for size in reversed(counts):
             places.append(Index.of(self.let(f"program // {inner} % {size}"), size) if size > 1 else Index())
@@ -106,14 +110,14 @@ class Source:
         self.line(f"{name} = {tile * block} + tl.arange(0, {block}){axis}")
         return Index.of(name, extent, [f"({name} < {extent})"] if extent % block else [])
 
-    def pointer(self, memory: int | torch.Tensor, dtype: DType, **descriptor: tuple[int, ...]) -> str:
-        argument = Argument(memory, memory if isinstance(memory, int) else id(memory), dtype, **descriptor)
+    def pointer(self, memory: int | torch.Tensor, dtype: DType, **details: Any) -> str:
+        argument = Argument(memory, memory if isinstance(memory, int) else id(memory), dtype, **details)
         return self._arguments.setdefault(argument, f"p{len(self._arguments)}")
 
-    def load(self, memory: int | torch.Tensor, dtype: DType, at: Index) -> str:
+    def load(self, memory: int | torch.Tensor, dtype: DType, at: Index, start: int = 0) -> str:
         """Values as they are stored, and zero where a guard fails."""
         mask = f", {both(at.guards)}, 0" if at.guards else ""
-        text = f"tl.load({self.pointer(memory, dtype)} + {at}{mask})"
+        text = f"tl.load({self.pointer(memory, dtype, start=start)} + {at - start}{mask})"
         for lines, indent, unset in self._early:
             if text not in self._known and not (unset and re.search(rf"\b{unset}\b", text)):
                 self._known[text] = f"v{next(self._numbers)}"
@@ -125,7 +129,7 @@ class Source:
         place = address(ref, at)
         producer = self._inlined.get(ref.buffer)
         if producer is None:
-            return self.load(ref.buffer, ref.dtype, place)
+            return self.load(ref.buffer, ref.dtype, place, _aligned_offset(ref))
         if (key := f"buffer {ref.buffer} at {place}") not in self._known:
             self._known[key] = producer.value(self, coordinates(producer.output, place)).stored_as(ref.dtype)
         value = self._known[key]
@@ -144,9 +148,9 @@ class Source:
         return Namespace.where(Traced(self, both(guards), Namespace.bool), value, Namespace.astype(fill, value.dtype))
 
     def store(self, ref: Ref, at: Index, value: str, shape: Sequence[int], guards: Collection[str]) -> None:
-        mask = f", {both(guards)}" if guards else ""
-        place = f"tl.broadcast_to({at} + tl.zeros({[1] * len(shape)}, tl.int32), {list(shape)})"
-        self.line(f"tl.store({self.pointer(ref.buffer, ref.dtype)} + {place}, {value}{mask})")
+        mask, start = f", {both(guards)}" if guards else "", _aligned_offset(ref)
+        place = f"tl.broadcast_to({at - start} + tl.zeros({[1] * len(shape)}, tl.int32), {list(shape)})"
+        self.line(f"tl.store({self.pointer(ref.buffer, ref.dtype, start=start)} + {place}, {value}{mask})")
 
     def is_inlined(self, ref: Ref) -> bool:
         return ref.buffer in self._inlined
@@ -176,8 +180,8 @@ class Source:
             # One that did not wait must not finish first: the next kernel waits for it alone.
             self.line("tl.extra.cuda.gdc_wait()")
             self._lines[0] = [f"    {line}" for line in self._prefetches(programs, 32 * warps)]
-        header = f"def {label.split()[0]}({', '.join([*self._arguments.values(), 'waits', 'span'])}):"
-        text = "\n".join([header, *(line for lines in self._lines for line in lines), ""])
+        body = [f"    program = {PROGRAM}", *(line for lines in self._lines for line in lines)]
+        text = function_text(label, len(self._arguments), body)
         return Kernel(label, text, tuple(self._arguments), programs, warps, stages)
 
     def _prefetches(self, programs: int, threads: int) -> Iterator[str]:
@@ -187,14 +191,23 @@ class Source:
         for argument, name in list(self._arguments.items()):
             memory = argument.memory
             data = self._constants.get(memory) if isinstance(memory, int) else memory
-            lines = 0 if data is None or data.is_meta else data.nbytes // _CACHE_LINE
+            lines = 0 if data is None or data.is_meta or argument.start else data.nbytes // _CACHE_LINE
             if 0 < lines <= min(programs * threads * 8, _MOST_PREFETCHED // _CACHE_LINE):
                 share = max(threads, power_of_two(-(-lines // programs)))
                 start = self.pointer(memory, argument.dtype) if argument.block else name
                 step = _CACHE_LINE * 8 // argument.dtype.bits
-                with_lines = f"tl.minimum(tl.program_id(0) * {share} + tl.arange(0, {share}), {lines - 1})"
-                yield f"if tl.program_id(0) * {share} < {lines}:"
+                with_lines = f"tl.minimum(program * {share} + tl.arange(0, {share}), {lines - 1})"
+                yield f"if program * {share} < {lines}:"
                 yield "    " + _instruction("prefetch.global.L2 [$1];", f"{start} + {with_lines} * {step}")
+
+
+def function_text(label: str, pointers: int, body: Iterable[str]) -> str:
+    parameters = [*(f"p{number}" for number in range(pointers)), "waits", "span"]
+    return "\n".join([f"def {label.split()[0]}({', '.join(parameters)}):", *body, ""])
+
+
+def _aligned_offset(ref: Ref) -> int:
+    return ref.offset - ref.offset % (_VECTOR_BITS // ref.dtype.bits)
 
 
 def _instruction(ptx: str, pointer: str | None = None) -> str:

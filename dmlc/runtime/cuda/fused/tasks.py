@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from math import prod
-from typing import Literal
 
 import torch
 
@@ -13,6 +13,19 @@ from dmlc.runtime.cuda.fused.index import Index, address, coordinates
 from dmlc.runtime.cuda.fused.source import Gpu, Kernel, Source, power_of_two
 from dmlc.runtime.cuda.fused.trace import Traced
 from dmlc.runtime.cuda.steps import Ref
+
+# A kernel with fewer results than this leaves room on the GPU for another.
+_SMALL = 1 << 20
+
+
+class Cost(IntEnum):
+    """What it takes to compute an element on the spot, in place of loading it."""
+
+    LOAD = 0
+    COPY = 1
+    ONE_OPERATOR = 2
+    CHAIN = 3
+    SUM = 4
 
 
 @dataclass(eq=False)
@@ -22,9 +35,14 @@ class Task:
     output: Ref
 
     @property
-    def inlines(self) -> Literal["nothing", "copies", "anything"]:
-        """What may be computed in place of loading an input. A task that reads values repeatedly takes less."""
-        return "nothing"
+    def inlines(self) -> Cost:
+        """The most that an input may cost. A task that reads values repeatedly takes less."""
+        return Cost.LOAD
+
+    @property
+    def depth(self) -> int:
+        """How many lanes it spreads each element's sum over, if it takes an axis of its own for that."""
+        return 0
 
     def kernels(self, group: Group) -> Iterator[Kernel]:
         """Equivalent kernels for a group that this task leads, the likeliest to be fastest first."""
@@ -60,12 +78,19 @@ class Map(Task):
         total = prod(self.output.sizes)
         # Enough programs to occupy every processor comes first, and wide loads second.
         widest = min(8, power_of_two(max(1, total // (256 * group.gpu.processors))))
-        for block in dict.fromkeys([128 * widest] if self.can_be_inlined else [128 * widest, 256, 512, 1024]):
+        blocks = [128 * widest] if self.can_be_inlined else [128 * widest, 256, 512, 1024]
+        if depth := max(map(group.setting.depth_of, group.tasks)):
+            blocks = [min(128, area // depth) for area in (512, 2048)]
+        for block in dict.fromkeys(blocks):
             source, programs = group.source(), -(-total // block)
             place = source.lanes("place", source.programs(programs)[0], block, total)
             source.wait()
             at = coordinates(self.output, place)
-            group.finish(source, self.value(source, at), at, [block], place.guards)
+            # A load cannot be moved past a store, so all of the followers' come first.
+            start = source.place_for_loads()
+            value = self.value(source, at)
+            with source.loading_at(start):
+                group.finish(source, value, at, [block], place.guards)
             yield source.kernel(f"map {block}", programs)
 
 
@@ -76,8 +101,8 @@ class Elementwise(Map):
     formula: Callable[..., Traced] = lambda x: x
 
     @property
-    def inlines(self) -> Literal["anything"]:
-        return "anything"
+    def inlines(self) -> Cost:
+        return Cost.SUM
 
     @property
     def keeps_zero(self) -> bool:
@@ -90,6 +115,32 @@ class Elementwise(Map):
     def value(self, source: Source, at: Sequence[Index]) -> Traced:
         return self.formula(*(source.read(ref, at) for ref in self.inputs))
 
+    @property
+    def spanned(self) -> tuple[Ref, ...]:
+        """Its inputs, as a kernel has to hold them for this task to follow."""
+        return self.inputs
+
+    def following(self, held: Mapping[int, Index]) -> list[Index]:
+        """Its coordinates in a kernel that holds those buffers' values at those addresses."""
+        ref = next(ref for ref in self.spanned if ref.buffer in held)
+        return coordinates(ref, held[ref.buffer])
+
+
+@dataclass(eq=False, kw_only=True)
+class Crop(Elementwise):
+    """A copy of most of `whole`. As a follower, it skips the border."""
+
+    whole: Ref
+    starts: tuple[int, ...]
+
+    @property
+    def spanned(self) -> tuple[Ref, ...]:
+        return (self.whole,)
+
+    def following(self, held: Mapping[int, Index]) -> list[Index]:
+        axes = zip(super().following(held), self.starts, self.output.sizes)
+        return [(at - start).within(size) for at, start, size in axes]
+
 
 @dataclass(eq=False)
 class Gathering(Map):
@@ -98,8 +149,8 @@ class Gathering(Map):
     function: Callable[[Source, Sequence[Index]], Traced]
 
     @property
-    def inlines(self) -> Literal["copies", "anything"]:
-        return "anything" if self.is_copy else "copies"
+    def inlines(self) -> Cost:
+        return Cost.CHAIN if self.is_copy else Cost.COPY
 
     def value(self, source: Source, at: Sequence[Index]) -> Traced:
         return self.function(source, at)
@@ -113,6 +164,10 @@ class Setting:
     constants: dict[int, torch.Tensor]
     # By buffer, the maps that are computed wherever they are read.
     inlined: dict[int, Map] = field(default_factory=dict)
+
+    def depth_of(self, task: Task) -> int:
+        inlined = (self.inlined[ref.buffer] for ref in task.inputs if ref.buffer in self.inlined)
+        return max([task.depth, *map(self.depth_of, inlined)])
 
     def loaded_for(self, task: Task) -> set[int]:
         return {buffer for ref in set(task.inputs) for buffer in self.loaded_through(ref)}
@@ -140,6 +195,10 @@ class Group:
         return [self.leader, *self.followers]
 
     @property
+    def is_small(self) -> bool:
+        return prod(self.leader.output.sizes) < _SMALL
+
+    @property
     def reads(self) -> set[int]:
         loaded = {buffer for task in self.tasks for buffer in self.setting.loaded_for(task)}
         return loaded - {task.output.buffer for task in self.tasks}
@@ -153,10 +212,10 @@ class Group:
 
     def places(self, at: Sequence[Index]) -> Iterator[tuple[Task, Sequence[Index]]]:
         """Each task, with the coordinates at which it works when the leader is at `at`."""
-        held: dict[int, Index] = {}
-        for task in self.tasks:
-            if task is not self.leader:
-                at = follower_coordinates(task, held)
+        held = {self.leader.output.buffer: address(self.leader.output, at)}
+        yield self.leader, at
+        for task in self.followers:
+            at = task.following(held)
             held[task.output.buffer] = address(task.output, at)
             yield task, at
 
@@ -176,10 +235,6 @@ class Group:
             rounded = value.stored_as(output.dtype)
             held[output.buffer] = Traced.widening(source, rounded, output.dtype)
             if output.buffer in self.stored:
-                source.store(output, address(output, here), rounded, shape, guards)
+                place = address(output, here)
+                source.store(output, place, rounded, shape, guards | place.guards)
         return held
-
-
-def follower_coordinates(task: Task, held: Mapping[int, Index]) -> list[Index]:
-    ref = next(ref for ref in task.inputs if ref.buffer in held)
-    return coordinates(ref, held[ref.buffer])

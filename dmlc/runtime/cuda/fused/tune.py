@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 import triton
 from triton.runtime.cache import get_cache_manager
 
-from dmlc.errors import Unsupported
-from dmlc.runtime.cuda.fused.launch import Launch, compile_kernel, fingerprint
+from dmlc.runtime.cuda.fused.launch import Launch, Loader, fingerprint
 from dmlc.runtime.cuda.fused.source import Gpu, Kernel
 from dmlc.runtime.cuda.fused.tasks import Group
 from dmlc.runtime.cuda.steps import Buffers
@@ -24,41 +23,45 @@ if TYPE_CHECKING:
     from dmlc.runtime.cuda.device import CudaDevice
 
 _log = logging.getLogger(__name__)
-_CHOICE_FILE = "dmlc-choice-1.txt"
-_LAUNCHES_PER_REPLAY = 6
+_CHOICE_FILE = "dmlc-choice-2.txt"
+# A replay has a cost of its own, which would hide the differences between a few small kernels.
+_REPEATS, _REPEATS_IF_SMALL = 6, 16
+# A small kernel starts while this many others still run, and its speed depends on the room that they leave.
+_NEIGHBOURS = 2
 # Another order of summation changes fp16 results by far less than this share of their norm.
 _AGREEMENT = 2e-3
 
 
-def choose(groups: Sequence[Group], device: CudaDevice, scratch: Callable[[], Buffers]) -> list[Launch]:
-    """A launch for each group. Timing overwrites the buffers that `scratch` gives."""
-    keys, first_with, candidates, still_open = [], {}, [], {}
-    for group in groups:
-        candidates.append(list(group.leader.kernels(group)))
-        keys.append(key := _key(candidates[-1], group.gpu))
-        if key not in first_with:
-            first_with[key], still_open[key] = group, _still_open(key, candidates[-1], group.gpu)
-    distinct = {fingerprint(kernel): kernel for kernels in still_open.values() for kernel in kernels}
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        compiled = dict(zip(distinct, pool.map(lambda x: _loaded(x, device, groups[0].gpu), distinct.values())))
+def choose(groups: Sequence[Group], loader: Loader, device: CudaDevice, scratch: Callable[[], Buffers]) -> list[Kernel]:
+    """A kernel for each group. Timing overwrites the buffers that `scratch` gives."""
+    candidates = [list(group.leader.kernels(group)) for group in groups]
+    keys = [_key(kernels, group.gpu) for group, kernels in zip(groups, candidates)]
+    first = {key: (group, kernels) for key, group, kernels in reversed(list(zip(keys, groups, candidates)))}
+    still_open = {key: _still_open(key, kernels, group.gpu) for key, (group, kernels) in first.items()}
+    loader.compile(kernel for kernels in still_open.values() if len(kernels) > 1 for kernel in kernels)
+    names = {key: _name(kernels[0]) for key, kernels in still_open.items() if len(kernels) == 1}
+    chosen: list[Kernel] = []
+    neighbours: deque[Kernel] = deque(maxlen=_NEIGHBOURS)
+    for group, key, kernels in zip(groups, keys, candidates):
+        if key not in names:
+            usable = list(filter(loader.can_launch, kernels)) or kernels
+            launches = {_name(kernel): loader.launch(kernel) for kernel in usable}
+            rounds, repeats = (
+                ([*map(loader.launch, neighbours)], _REPEATS_IF_SMALL) if group.is_small else ([], _REPEATS)
+            )
+            buffers = scratch()
+            times = {name: _microseconds([*rounds, x], repeats, buffers, device) for name, x in launches.items()}
+            _log.debug("%s: %s", group.leader.name, times)
+            names[key] = _first_that_agrees(sorted(times, key=times.__getitem__), launches, group, scratch())
+            get_cache_manager(key).put(names[key], _CHOICE_FILE, binary=False)
+        chosen.append(next(kernel for kernel in kernels if _name(kernel) == names[key]))
+        if group.is_small and len(still_open[key]) > 1:
+            neighbours.append(chosen[-1])
+    return chosen
 
-    def launch(kernel: Kernel) -> Launch:
-        return Launch(kernel, compiled[fingerprint(kernel)], device.torch_device)
 
-    chosen = {}
-    for key, kernels in still_open.items():
-        usable = {_name(x): x for x in kernels if not isinstance(compiled[fingerprint(x)], Exception)}
-        if not usable:
-            raise Unsupported(f"Triton cannot compile a kernel: {compiled[fingerprint(kernels[0])]}")
-        chosen[key] = next(iter(usable))
-        if len(kernels) > 1:
-            chosen[key] = _fastest({name: launch(x) for name, x in usable.items()}, first_with[key], scratch(), device)
-            get_cache_manager(key).put(chosen[key], _CHOICE_FILE, binary=False)
-    return [launch(next(x for x in kernels if _name(x) == chosen[key])) for key, kernels in zip(keys, candidates)]
-
-
-def _fastest(launches: dict[str, Launch], group: Group, buffers: Buffers, device: CudaDevice) -> str:
-    """Of those that agree with the others: a tiling that Triton compiled wrongly may well be a fast one."""
+def _first_that_agrees(ranking: Sequence[str], launches: dict[str, Launch], group: Group, buffers: Buffers) -> str:
+    """With the others: a tiling that Triton compiled wrongly may well be a fast one."""
     outputs = [task.output for task in group.tasks if task.output.buffer in group.stored]
 
     def results(name: str) -> torch.Tensor:
@@ -70,9 +73,7 @@ def _fastest(launches: dict[str, Launch], group: Group, buffers: Buffers, device
     names = list(launches)
     first, middle, last = (results(names[at]) for at in (0, len(names) // 2, -1))
     usual = last.clamp(torch.minimum(first, middle), torch.maximum(first, middle))
-    times = {name: _microseconds(launch, buffers, device) for name, launch in launches.items()}
-    _log.debug("%s: %s", group.leader.name, times)
-    for name in sorted(names, key=times.__getitem__):
+    for name in ranking:
         if torch.dist(results(name), usual) <= _AGREEMENT * usual.norm():
             return name
         _log.debug("%s disagrees", name)
@@ -95,22 +96,11 @@ def _still_open(key: str, kernels: list[Kernel], gpu: Gpu) -> list[Kernel]:
     return [kernel for kernel in kernels if _name(kernel) == name] or kernels
 
 
-def _loaded(kernel: Kernel, device: CudaDevice, gpu: Gpu) -> Any:
-    """The compiled kernel, or why there is none: some tilings need more than the GPU has."""
-    try:
-        compiled = compile_kernel(kernel, gpu)
-        if not gpu.interpreted:
-            with torch.cuda.device(device.torch_device):
-                compiled[1, 1, 1]  # Indexing loads the code onto the GPU.
-    except (triton.TritonError, RuntimeError) as error:
-        _log.debug("%s: %s", kernel.label, error)
-        return error
-    return compiled
+def _microseconds(launches: Sequence[Launch], repeats: int, buffers: Buffers, device: CudaDevice) -> float:
+    """For one round of `launches`."""
 
-
-def _microseconds(launch: Launch, buffers: Buffers, device: CudaDevice) -> float:
     def repeat() -> None:
-        for _ in range(_LAUNCHES_PER_REPLAY):
+        for launch in list(launches) * repeats:
             launch(buffers)
 
     graph = device.capture(repeat)
@@ -119,4 +109,4 @@ def _microseconds(launch: Launch, buffers: Buffers, device: CudaDevice) -> float
         graph.replay()
         mark.record()
     marks[-1].synchronize()
-    return min(start.elapsed_time(end) for start, end in pairwise(marks)) * 1000 / _LAUNCHES_PER_REPLAY
+    return min(start.elapsed_time(end) for start, end in pairwise(marks)) * 1000 / repeats
