@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from dmlc.builder import Builder
 from dmlc.dims import Size, ceil_div, hints
 from dmlc.graph import Node, Value
 from dmlc.ops.convolution import Convolution
 from dmlc.ops.depth_space import DepthToSpace
+from dmlc.ops.evaluate import evaluate_node
 from dmlc.ops.movement import Padding
 from dmlc.ops.slicing import Slice
-from dmlc.passes.rewrite import Rewriter
+from dmlc.ops.terms import Terms
 
 
 class Phases(NamedTuple):
@@ -53,7 +56,7 @@ def find_phases(count: int, kernel: int, source: Callable[[int, int], int | None
     return min(candidates, key=lambda phases: phases.taps.shape[1])
 
 
-def convolve_by_phase(b: Rewriter, node: Node, op: Convolution, match: Match) -> Value:
+def convolve_by_phase(b: Builder, node: Node, op: Convolution, match: Match) -> Value:
     x, sizes = match.source, node.output.shape[2:]
     counts = [len(axis.taps) for axis in match.axes]
     start = tuple(-axis.first for axis in match.axes)
@@ -88,31 +91,37 @@ def convolve_by_phase(b: Rewriter, node: Node, op: Convolution, match: Match) ->
     return b.apply(op.fused_activation, y) if op.fused_activation else y
 
 
-def _phase_weights(b: Rewriter, node: Node, op: Convolution, match: Match, phases_first: bool) -> list[Value]:
-    weights, *bias = node.operands[1:]
-    assert weights.data is not None
-    data, spatial = weights.data, len(match.axes)
-    if op.mode == "convolution":
-        data = np.flip(data, tuple(range(2, data.ndim)))
-    if op.direction == "backward":
-        grouped = data.reshape(op.group_count, -1, *data.shape[1:]).swapaxes(1, 2)
-        data = grouped.reshape(-1, *grouped.shape[2:])
-    for axis in match.axes:
-        data = np.tensordot(data, axis.taps, (2, 2))  # Replaces the first old tap axis with (phase, tap) at the end.
-    phase_axes, tap_axes = range(2, data.ndim, 2), range(3, data.ndim, 2)
-    data = data.transpose(*((*phase_axes, 0) if phases_first else (0, *phase_axes)), 1, *tap_axes)
-    stored = data.reshape(-1, *data.shape[spatial + 1 :]).astype(np.promote_types(weights.data.dtype, np.float32))
-    repeat, phases = np.tile if phases_first else np.repeat, prod(len(axis.taps) for axis in match.axes)
-    per_channel = (1, -1) + (1,) * spatial
-    repeated = [
-        b.constant(repeat(x.data.ravel(), phases).reshape(per_channel), x.dtype, x.name)
-        for x in bias
-        if x.data is not None
+def _phase_weights(b: Builder, node: Node, op: Convolution, match: Match, phases_first: bool) -> list[Value]:
+    """As operators, so that a filter that is being trained gets its gradient through them."""
+    (weights, *bias), f = node.operands[1:], Terms(b)
+    window = [axis.taps.shape[1] for axis in match.axes]
+    # [phase, new tap, old tap] again, each counted over all axes.
+    taps = reduce(np.kron, (axis.taps[..., ::-1] if op.mode == "convolution" else axis.taps for axis in match.axes))
+    phases, landing = len(taps), b.constant(taps.reshape(-1, taps.shape[2]).T, weights.dtype)
+    summed = f.gemm(f.reshape(weights, shape=(-1, taps.shape[2])), landing)
+    grouped = f.reshape(summed, shape=(op.group_count, -1, weights.shape[1], phases, prod(window)))
+    made, given = (1, 2) if op.direction == "forward" else (2, 1)
+    ordered = f.transpose(grouped, axes=(3, 0, made, given, 4) if phases_first else (0, made, 3, given, 4))
+    channels = node.output.shape[1]
+    results = [f.reshape(ordered, shape=(phases * channels, -1, *window))]
+    for vector in bias:
+        spread = f.broadcast(f.reshape(vector, shape=(-1, 1)), shape=(channels, phases))
+        spread = f.transpose(spread, axes=(1, 0)) if phases_first else spread
+        results.append(f.reshape(spread, shape=(1, -1) + (1,) * len(window)))
+    return [
+        new.value if old.data is None else b.constant(_computed(new.value).astype(np.float32), old.dtype, old.name)
+        for old, new in zip(node.operands[1:], results)
     ]
-    return [b.constant(stored, weights.dtype, weights.name), *repeated]
 
 
-def _interleave(b: Rewriter, y: Value, counts: list[int], phases_first: bool) -> Value:
+def _computed(value: Value) -> np.ndarray:
+    if value.data is not None:
+        return value.data
+    assert value.producer
+    return evaluate_node(value.producer, [_computed(x) if x else None for x in value.producer.inputs], {})[0]
+
+
+def _interleave(b: Builder, y: Value, counts: list[int], phases_first: bool) -> Value:
     if prod(counts) == 1:
         return y
     if len(counts) == 2 and counts[0] == counts[1]:

@@ -7,42 +7,45 @@ convolution computes every phase as extra channels, and a depth-to-space interle
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 
 import numpy as np
 
-from dmlc.dims import hint
-from dmlc.graph import Graph, Node
+from dmlc.builder import Builder
+from dmlc.dims import Expr, hint
+from dmlc.graph import Graph, Node, Value
 from dmlc.ops.convolution import Convolution
 from dmlc.ops.movement import Padding
 from dmlc.ops.resample import Resample
 from dmlc.passes.context import Context
 from dmlc.passes.phases import Match, Phases, convolve_by_phase, find_phases, window_of
-from dmlc.passes.rewrite import Replacement, Rewriter, rewrite
+from dmlc.passes.rewrite import rewrite
 
 # Past this, the larger filter outweighs the saving.
 _MAX_PHASES = 256
 
 
 def subpixel(graph: Graph, context: Context) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Replacement:
-        op = node.op
-        if not isinstance(op, Convolution):
-            return None
-        match = _match_transposed(node, op) if op.direction == "backward" else _match_upsampled(node, op)
-        if match is None:
-            return None
-        refusal = match if isinstance(match, str) else _refusal(node, op, match)
-        if node.output.rank == 5 and context.level == "2.1":
-            refusal = "interleaving three axes needs feature level 3.0"
-        if refusal or isinstance(match, str):
-            context.declined(node, str(refusal))
-            return None
-        window = "x".join(str(axis.taps.shape[1]) for axis in match.axes)
-        context.did(node, f"now a {window} convolution at low resolution")
-        return convolve_by_phase(b, node, op, match)
+    return rewrite(graph, partial(at_low_resolution, context=context))
 
-    return rewrite(graph, rule)
+
+def at_low_resolution(b: Builder, node: Node, context: Context) -> Value | None:
+    op = node.op
+    if not isinstance(op, Convolution):
+        return None
+    match = _match_transposed(node, op) if op.direction == "backward" else _match_upsampled(node, op)
+    if match is None:
+        return None
+    refusal = match if isinstance(match, str) else _refusal(node, op, match)
+    if node.output.rank == 5 and context.level == "2.1":
+        refusal = "interleaving three axes needs feature level 3.0"
+    if refusal or isinstance(match, str):
+        context.declined(node, str(refusal))
+        return None
+    window = "x".join(str(axis.taps.shape[1]) for axis in match.axes)
+    context.did(node, f"now a {window} convolution at low resolution")
+    return convolve_by_phase(b, node, op, match)
 
 
 def _match_upsampled(node: Node, op: Convolution) -> Match | str | None:
@@ -91,8 +94,8 @@ def _match_transposed(node: Node, op: Convolution) -> Match | None:
 
 
 def _refusal(node: Node, op: Convolution, match: Match) -> str | None:
-    if any(value.data is None for value in node.operands[1:]):
-        return "its weights are not constants"
+    if any(isinstance(size, Expr) for size in node.operands[1].shape):
+        return "its filter's sizes are not fixed"
     # Multiply-adds for each pair of channels and each low-resolution position.
     before = prod(window_of(node)) * (prod(len(axis.taps) for axis in match.axes) if op.direction == "forward" else 1)
     after = prod(axis.taps.shape[0] * axis.taps.shape[1] for axis in match.axes)

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dmlc.builder import Builder
 from dmlc.dims import hint, product
 from dmlc.errors import Error
-from dmlc.frontend.model import Model
 from dmlc.graph import Node, Value
 from dmlc.ops.normalization import BatchNormalization, BatchNormalizationTraining
 from dmlc.ops.recurrent import Recurrent
 from dmlc.ops.terms import Term, Terms
 from dmlc.ops.views import beneath_views
+from dmlc.passes.context import Context
+from dmlc.passes.subpixel import at_low_resolution
 from dmlc.train.backward import influenced
 
 # PyTorch's default: how far a running statistic moves toward each batch's.
@@ -25,12 +26,13 @@ class Forward:
     def __init__(
         self,
         b: Builder,
-        model: Model,
+        context: Context,
         weights: Mapping[str, Value],
         statistics: Mapping[str, Value],
         training: bool,
         truncate: int,
     ) -> None:
+        model, self._context = context.model, context
         self._b, self._graph, self._training, self._truncate = b, model.graph, training, truncate
         given = {model.parameters[name]: value for name, value in {**weights, **statistics}.items()}
         self._weights = {old: b.op("cast", new, dtype=old.dtype) for old, new in given.items()}
@@ -63,6 +65,9 @@ class Forward:
                 return [self._normalize_by_batch(op, names, *filter(None, inputs))]
         outputs = b.apply_all(op, *inputs)
         added, is_truncated = b.nodes[-1], self._truncate and isinstance(op, Recurrent)
+        # Now and not among the passes, so that the backward pass is at low resolution too.
+        if self._context.options.optimize and (rewritten := at_low_resolution(b, added, self._context)):
+            return [rewritten]
         if self._differentiated.isdisjoint(node.outputs) or (op.has_gradient(node) and not is_truncated):
             return outputs
         parts = op.unroll(b, added, self._carry) if isinstance(op, Recurrent) else op.decompose(b, added)

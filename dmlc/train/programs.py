@@ -19,8 +19,9 @@ from dmlc.graph import Node, Value
 from dmlc.ops.fields import resized
 from dmlc.ops.recurrent import Recurrent
 from dmlc.ops.terms import Term, Terms, unwrap
-from dmlc.ops.views import filled
-from dmlc.options import choice
+from dmlc.ops.views import beneath_views, filled
+from dmlc.options import Options, choice
+from dmlc.passes.context import Context
 from dmlc.passes.rewrite import Replacement, Rewriter, rewrite
 from dmlc.tensor import DType, TensorType
 from dmlc.train.backward import differentiate
@@ -48,7 +49,7 @@ def compile_training(
     if options.precision == "fp16":
         raise Unsupported("training runs in fp32", hint="its weights serve an fp16 model as they are")
     with recording_guards() as log:
-        model = getattr(_Assembly(network, defaults or {}, training=purpose == "step"), purpose)()
+        model = getattr(_Assembly(network, defaults or {}, options, training=purpose == "step"), purpose)()
     program = compile_model(model, replace(options, precision="fp32"), log.guards).program
     return replace(program, recompile=partial(compile_training, network, purpose, defaults=defaults, **settings))
 
@@ -56,7 +57,7 @@ def compile_training(
 class _Assembly:
     """One Program's graph, from the forward pass on."""
 
-    def __init__(self, network: Network, defaults: Mapping[str, int], training: bool) -> None:
+    def __init__(self, network: Network, defaults: Mapping[str, int], options: Options, training: bool) -> None:
         self.network, self.b = network, Builder()
         self.f = Terms(self.b)
         self.model, self.copies = network.at(defaults)
@@ -66,7 +67,8 @@ class _Assembly:
         self.given = {port.name: self._input(self._widened(port)) for port in self.model.graph.inputs}
         self.weights = self._packed_input(WEIGHTS, network.trained)
         statistics = self._packed_input(STATISTICS, network.statistics) if network.statistics.size else {}
-        self.forward = Forward(self.b, self.model, self.weights, statistics, training, network.recipe.truncate)
+        context = Context(self.model, options)
+        self.forward = Forward(self.b, context, self.weights, statistics, training, network.recipe.truncate)
 
     def predict(self) -> Model:
         """The model's own outputs, from weights that are inputs."""
@@ -133,12 +135,14 @@ class _Assembly:
         return measures, results
 
     def _gradients(self, measures: list[Measured]) -> dict[str, Value]:
-        found = differentiate(self.b, [x.seed for x in measures], list(self.weights.values()), self.forward.cuts)
+        # Flat, as they are packed: a reshape of a weight goes back to that.
+        flat = {name: beneath_views(weight) for name, weight in self.weights.items()}
+        found = differentiate(self.b, [x.seed for x in measures], list(flat.values()), self.forward.cuts)
         if not found:
             raise Error(f"no gradient reaches any weight of {self.model.name}")
-        if missed := [name for name, weight in self.weights.items() if weight not in found]:
+        if missed := [name for name, weight in flat.items() if weight not in found]:
             warn(f"no gradient reaches {', '.join(missed)}; freeze what is not meant to learn")
-        return {name: found.get(weight) or filled(self.b, 0, weight.type) for name, weight in self.weights.items()}
+        return {name: found.get(weight) or filled(self.b, 0, weight.type) for name, weight in flat.items()}
 
     def _widened(self, port: Port) -> Port:
         """As a plain tensor, with room for all copies of the model."""

@@ -33,8 +33,8 @@ def after_linear(node, function):
     )
 
 
-def after_conv(node, function):
-    nodes = f"a: {{op: conv, channels: 4, kernel: 1}}\ny: {node}"
+def after_conv(node, function, between=""):
+    nodes = f"a: {{op: conv, channels: 4, kernel: 1}}\n{between}\ny: {node}"
     return Case((3, 2, 7, 6), nodes, lambda w, x: function(w, F.conv2d(x, *pair(w, "a"))))
 
 
@@ -81,6 +81,23 @@ CASES = {
     "avg_pool": after_conv("{op: avg_pool, kernel: 2}", lambda w, x: F.avg_pool2d(x, 2)),
     "group_norm": after_conv("{op: group_norm, groups: 2}", lambda w, x: F.group_norm(x, 2, *pair(w, "y"))),
     "upsample": after_conv("{op: upsample, factor: 2}", lambda w, x: F.interpolate(x, scale_factor=2)),
+    "conv of an upsample": after_conv(
+        "{op: conv, channels: 3, kernel: 5, padding: 2}",
+        lambda w, x: F.conv2d(F.interpolate(x, scale_factor=2), *pair(w, "y"), padding=2),
+        between="up: {op: upsample, factor: 2}",
+    ),
+    "conv of a mirrored upsample": after_conv(
+        "{op: conv, channels: 2, kernel: 3, groups: 2}",
+        lambda w, x: F.conv2d(F.pad(F.interpolate(x, scale_factor=3), [1] * 4, "reflect"), *pair(w, "y"), groups=2),
+        between="up: {op: upsample, factor: 3}\nwide: {op: pad, start: 1, mode: reflection}",
+    ),
+    "transposed conv by phase": after_conv(
+        "{op: conv_transpose, channels: 6, kernel: 4, stride: 2, padding: 1, groups: 2}",
+        lambda w, x: F.conv_transpose2d(x, *pair(w, "y"), 2, 1, groups=2),
+    ),
+    "conv whose gradient is by phase": after_conv(
+        "{op: conv, channels: 6, kernel: 4, stride: 2, padding: 1}", lambda w, x: F.conv2d(x, *pair(w, "y"), 2, 1)
+    ),
     "bilinear": after_conv(
         "{op: upsample, factor: 3, mode: linear}", lambda w, x: F.interpolate(x, scale_factor=3, mode="bilinear")
     ),

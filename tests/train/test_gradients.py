@@ -50,6 +50,14 @@ def test_for_other_targets(name, settings):
     assert_case(CASES[name], **settings)
 
 
+@pytest.mark.parametrize("name", ["conv of an upsample", "conv of a mirrored upsample"])
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_step_works_at_low_resolution_both_ways(name, optimize):
+    (variant,) = trainer_of(CASES[name], optimize=optimize, layout="nhwc").session.program.variants
+    resamples = [x for x in variant.operators if x.desc.type.startswith("RESAMPLE")]
+    assert bool(resamples) != optimize
+
+
 LABELS = np.array([0, 2, 1, 1, 0, 2, 2, 0])
 SHARES = torch.tensor(random(8, 3)).softmax(1).numpy()
 
