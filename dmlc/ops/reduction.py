@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from dmlc.builder import Builder, layer
-from dmlc.dims import product
 from dmlc.dml.desc import OperatorDesc
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
@@ -61,12 +60,13 @@ def _product_of_others(f: Terms, g: Term, y: Term, x: Term, axes: Ints) -> Term:
 
 
 def _divided_by_count(f: Terms, g: Term, y: Term, x: Term, axes: Ints) -> Term:
-    count = product(x.value.shape[axis] for axis in axes)
-    if isinstance(count, int):
-        return g * (1 / count)
-    # A count that depends on free dimensions is made on the device, in a dtype that can hold it.
-    ones = f.fill_value_constant(value=1, output_shape=tuple(x.value.shape[axis] for axis in axes))
-    return g * f.cast(f.reciprocal(f.reduce(ones, function="sum", keep_dims=False)), dtype=g.value.dtype)
+    sizes = [x.value.shape[axis] for axis in axes]
+    share: Any = 1 / math.prod(size for size in sizes if isinstance(size, int))
+    for size in sizes:
+        if not isinstance(size, int):  # A free size is counted on the device, in a dtype that can hold it.
+            ones = f.fill_value_constant(value=1, output_shape=(size,))
+            share = share / f.reduce(ones, function="sum", keep_dims=False)
+    return g * (f.cast(share, dtype=g.value.dtype) if isinstance(share, Term) else share)
 
 
 _DERIVATIVES: dict[str, Callable[..., Term]] = {
