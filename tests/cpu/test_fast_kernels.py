@@ -5,9 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dmlc.runtime.cpu import convolution, executable, image_kernels, winograd
+from dmlc.runtime.cpu import convolution, executable, filter_gradient, image_kernels, normalization, winograd
 from dmlc.runtime.cpu.workers import WORKERS
 from tests.support import random, run_nodes
+from tests.train.models import Case, pair
+from tests.train.test_gradients import assert_case
 
 layouts = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 
@@ -16,7 +18,7 @@ layouts = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def threads(request, monkeypatch):
     monkeypatch.setattr(WORKERS, "count", request.param)
     monkeypatch.setattr(executable, "POOLED_BYTES", 0)
-    for module in convolution, image_kernels:
+    for module in convolution, filter_gradient, image_kernels, normalization:
         monkeypatch.setattr(module, "BLOCK_ELEMENTS", 32 * 1024)
     monkeypatch.setattr(winograd, "_BLOCK", 1024)
 
@@ -65,6 +67,68 @@ def test_convolution(case, layout):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
+TRANSPOSED = {
+    "winograd": ((2, 16, 30, 41), 24, (3, 3), 1, 1, 0, 1, 1),
+    "strided": ((2, 12, 33, 40), 8, (3, 5), 2, 1, 1, 1, 1),
+    "dilated and grouped": ((2, 12, 20, 21), 6, (5, 4), 3, 2, 2, 2, 3),
+    "more padding than window": ((1, 4, 20, 21), 6, (3, 3), 2, 4, 0, 1, 1),
+    "outputs that no tap reaches": ((1, 4, 9, 8), 6, (2, 2), 2, 0, 1, 2, 1),
+    "fewer outputs than the stride": ((1, 4, 1, 1), 6, (4, 4), 4, 1, 0, 1, 1),
+    "a long signal": ((2, 8, 9001), 12, (7,), 2, 3, 1, 1, 2),
+}
+
+
+@layouts
+@pytest.mark.parametrize("case", TRANSPOSED)
+def test_transposed_convolution(case, layout):
+    shape, channels, kernel, stride, padding, extra, dilation, groups = TRANSPOSED[case]
+    x, w, bias = random(*shape), random(shape[1], channels // groups, *kernel, seed=1), random(channels, seed=2)
+    fields = {"stride": stride, "padding": padding, "output_padding": extra, "dilation": dilation, "groups": groups}
+    node = {"op": "conv_transpose", "channels": channels, "kernel": list(kernel), **fields}
+    actual = in_layout(x, node, layout, {"node.weight": w, "node.bias": bias})
+    convolve = F.conv_transpose2d if len(kernel) == 2 else F.conv_transpose1d
+    expected = convolve(*(torch.tensor(a).double() for a in (x, w, bias)), **fields).numpy()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@layouts
+@pytest.mark.parametrize("case", [*CONVOLUTIONS, "winograd with a filter that changes"])
+def test_convolution_gradients(case, layout):
+    many_tiles = (4, 16, 30, 33), 24, (3, 3), 1, 1, 1, 1
+    shape, channels, kernel, stride, padding, dilation, groups = CONVOLUTIONS.get(case, many_tiles)
+    fields = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    nodes = {
+        "a": {"op": "conv", "channels": shape[1], "kernel": 1},
+        "y": {"op": "conv", "channels": channels, "kernel": list(kernel), **fields},
+    }
+    convolve = F.conv2d if len(kernel) == 2 else F.conv1d
+    assert_case(
+        Case(shape, nodes, lambda w, x: convolve(convolve(x, *pair(w, "a")), *pair(w, "y"), **fields)), layout=layout
+    )
+
+
+@layouts
+@pytest.mark.parametrize(
+    ("node", "reference"),
+    [
+        ({"op": "max_pool", "kernel": [2, 3]}, lambda w, x: F.max_pool2d(x, (2, 3))),
+        ({"op": "batch_norm"}, lambda w, x: F.batch_norm(x, None, None, *pair(w, "y"), training=True)),
+    ],
+)
+def test_image_operators_gradients(node, reference, layout):
+    """ReLU leaves windows whose values are all equal."""
+    nodes = {"a": {"op": "conv", "channels": 12, "kernel": 1}, "r": {"op": "relu"}, "y": node}
+    assert_case(
+        Case((3, 2, 51, 47), nodes, lambda w, x: reference(w, F.conv2d(x, *pair(w, "a")).relu())), layout=layout
+    )
+
+
+def test_the_gradient_of_relu_stops_an_infinity():
+    x, grad = np.float32([[-1, 0, np.nan, 2, 3]]), np.float32([[np.inf, np.nan, 1, -np.inf, 5]])
+    actual = run_nodes({"x": x, "grad": grad}, "{y: {op: relu_grad, in: [x, grad]}}")
+    np.testing.assert_array_equal(actual, [[0, 0, 0, -np.inf, 5]])
+
+
 @layouts
 @pytest.mark.parametrize(
     ("node", "reference"),
@@ -74,6 +138,8 @@ def test_convolution(case, layout):
         ({"op": "mean_variance_normalization", "axes": [2, 3]}, F.instance_norm),
         ({"op": "softmax", "axis": 1}, lambda x: x.softmax(1)),
         ({"op": "depth_to_space", "block_size": 2, "order": "column_row_depth"}, lambda x: F.pixel_shuffle(x, 2)),
+        ({"op": "reduce", "function": "average", "axes": [0, 2, 3]}, lambda x: x.mean((0, 2, 3), keepdim=True)),
+        ({"op": "reduce", "function": "average", "axes": [0, 1]}, lambda x: x.mean((0, 1), keepdim=True)),
         ({"op": "join", "in": ["before", "x"], "axis": 1}, lambda x: torch.cat([x, x], 1)),
         (
             {"op": "padding", "start_padding": [0, 0, 2, 1], "end_padding": [0, 0, 0, 3], "padding_mode": "reflection"},
@@ -89,6 +155,12 @@ def test_image_operators(node, reference, layout):
     x = random(2, 12, 150, 131) + 3
     expected = reference(torch.tensor(x).double()).numpy()
     np.testing.assert_allclose(in_layout(x, node, layout), expected, rtol=0, atol=1e-5)
+
+
+@layouts
+def test_space_to_depth(layout):
+    x, node = random(2, 12, 150, 132), {"op": "space_to_depth", "block_size": 3, "order": "column_row_depth"}
+    np.testing.assert_array_equal(in_layout(x, node, layout), F.pixel_unshuffle(torch.tensor(x), 3))
 
 
 @pytest.mark.parametrize(

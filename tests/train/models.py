@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-import yaml
 from torch.nn import functional as F
 
 import dmlc
@@ -13,7 +12,7 @@ from tests.support import random, spec_for
 
 class Case(NamedTuple):
     shape: tuple
-    nodes: str
+    nodes: str | dict
     pytorch: Callable
 
 
@@ -137,7 +136,7 @@ MLP = Case(
 
 def spec_of(case, **top):
     """It states a batch of 1."""
-    return spec_for({"x": random(1, *case.shape[1:])}, yaml.safe_load(case.nodes), **top)
+    return spec_for({"x": random(1, *case.shape[1:])}, case.nodes, **top)
 
 
 def trainer_of(case, device="cpu", **choices):

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from dmlc.ops.pointwise import Pointwise
-from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, as_clamp, widened
+from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, as_clamp, select, widened
 from dmlc.runtime.cpu.workers import for_each, shared_evenly
 from dmlc.tensor import DType, memory_order
 
 _WHOLE = slice(None)
+_ONE = np.ones((), np.float32)
 # A definition makes temporaries, and an allocator maps fresh pages for any of 128 KiB or more.
 _DEFINITION_BLOCK = 30 * 1024
 # These write their output directly.
@@ -23,7 +24,14 @@ _IN_ONE_STEP: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "tanh": np.tanh,
     "identity": lambda x, out: np.copyto(out, x),
+    "sigmoid": lambda x, out: np.reciprocal(np.add(np.exp(np.negative(x, out), out), _ONE, out), out),
+    "relu_grad": lambda x, grad, out: select(x > 0, grad, out),
 }
 _ALONG_AXES = ("softmax", "log_softmax", "mean_variance_normalization")
 
@@ -36,6 +44,9 @@ def blockwise(task: Task) -> Compute | None:
     direct: Callable[..., Any] | None = (_IN_ONE_STEP.get(op.name) or as_clamp(op)) if is_simple else None
     finish, most = task.finisher(), BLOCK_ELEMENTS if direct else _DEFINITION_BLOCK
     blocks = _blocks(task.output_shape, memory_order(output.strides), vars(op).get("axes", ()), most)
+
+    if direct and len(blocks) == 1 and not vars(op).get("fused_activation"):
+        return lambda inputs, outputs: direct(*inputs, *outputs)
 
     def whole(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if direct:

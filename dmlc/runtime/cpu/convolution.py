@@ -1,44 +1,56 @@
-"""Convolution through BLAS, a strip at a time. The shape decides which of four forms is fastest."""
+"""Convolution through BLAS, a strip at a time. The shape decides which form is fastest."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import cache
-from math import prod
-from typing import Any
+from itertools import product
+from math import gcd, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dmlc.dml.desc import TensorDesc
 from dmlc.ops.convolution import Convolution
-from dmlc.runtime.cpu import winograd
-from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, is_channels_last, strips, workspace
+from dmlc.runtime.cpu import filter_gradient, winograd
+from dmlc.runtime.cpu.strips import (
+    LEAST_PIXELS,
+    Strip,
+    Window,
+    as_picture,
+    as_pixels,
+    is_channels_last,
+    strips,
+    workspace,
+)
 from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, floats, is_packed_float32
 from dmlc.runtime.cpu.workers import for_each, scratch, split
-from dmlc.tensor import TensorType
 
-# BLAS repacks the filter for every product, which only this many pixels repay.
-_LEAST_PIXELS = 384
 _THIN_CHANNELS = 4
 
 
 def convolution(task: Task) -> Compute | None:
-    op = task.op
+    op, size = task.op, task.input_shape(1)[2:]
     assert isinstance(op, Convolution)
-    outputs, inputs, *size = task.input_shape(1)
-    if op.direction != "forward" or op.mode != "cross_correlation" or len(size) > 2 or any(op.output_padding):
+    if op.mode != "cross_correlation" or len(size) > 2:
         return None
-    window = Window.of(task, size)
-    if op.group_count == 1 and window.strides == (1, 1):
-        if winograd.suits(task, window):
+    if op.direction == "backward":
+        return _transposed(task, Window.of(task, size))
+    return filter_gradient.convolution(task) if filter_gradient.suits(task) else _forward(task, Window.of(task, size))
+
+
+def _forward(task: Task, window: Window) -> Compute:
+    (outputs, inputs, *size), groups = task.input_shape(1), vars(task.op)["group_count"]
+    if groups == 1 and window.strides == (1, 1):
+        batch, _, *sizes = task.output_shape
+        if winograd.suits(window, (inputs, outputs), batch, sizes, is_constant=task.constants[1] is not None):
             return winograd.convolution(task, window, cache(lambda: _unrolled(task, window)))
         if outputs <= _THIN_CHANNELS and inputs >= 4 * outputs and prod(size) > 1:
             return _thin(task, window)
-    form = _depthwise if op.group_count == outputs > 1 and inputs == 1 else _unrolled
+    form = _depthwise if groups == outputs > 1 and inputs == 1 else _unrolled
     is_one_row = prod(task.input_shape()[2:-1] + task.output_shape[2:-1]) == window.size[0] == 1
-    is_long = task.output_shape[-1] * inputs * op.group_count * size[-1] > BLOCK_ELEMENTS
+    is_long = task.output_shape[-1] * inputs * groups * size[-1] > BLOCK_ELEMENTS
     return _as_column(form, task, window) if is_one_row and is_long else form(task, window)
 
 
@@ -48,12 +60,56 @@ def _as_column(form: Callable[[Task, Window], Compute], task: Task, window: Wind
     def turned(arrays: Sequence[Any]) -> list[Any]:
         return [None if x is None else x.reshape(*x.shape[:2], -1, 1) for x in arrays]
 
-    def described(tensors: Sequence[TensorDesc | None]) -> tuple[TensorDesc | None, ...]:
-        return tuple(x and TensorDesc.packed(TensorType(x.dtype, (*x.sizes[:2], x.sizes[-1], 1))) for x in tensors)
+    standing = Window(*(pair[::-1] for pair in astuple(window)))
+    return task.through(turned, turned, lambda column: form(column, standing))
 
-    desc = replace(task.desc, inputs=described(task.desc.inputs), outputs=described(task.desc.outputs))
-    compute = form(Task(desc, task.op, turned(task.constants)), Window(*(pair[::-1] for pair in astuple(window))))
-    return lambda inputs, outputs: compute(turned(inputs), turned(outputs))
+
+class _Phase(NamedTuple):
+    """Along one axis of a transposed convolution, every stride-th output, as a forward convolution."""
+
+    outputs: slice
+    taps: range
+    start: int
+
+
+def _transposed(task: Task, window: Window) -> Compute | None:
+    def phases(count: int, size: int, stride: int, dilation: int, start: int) -> list[_Phase | None]:
+        found: list[_Phase | None] = []
+        for first in range(min(stride, count)):
+            last = max((tap for tap in range(size) if (first + start - tap * dilation) % stride == 0), default=-1)
+            taps = range(last, -1, -stride // gcd(stride, dilation))
+            offset = (last * dilation - first - start) // stride
+            found.append(_Phase(slice(first, None, stride), taps, offset) if taps else None)
+        return found
+
+    axes = list(map(phases, (1, *task.output_shape[2:])[-2:], *astuple(window)))
+    if not all(map(all, axes)):
+        return None
+    dilations = tuple(dilation // gcd(stride, dilation) for stride, dilation in zip(window.strides, window.dilations))
+    parts = [_one_phase(task, dilations, *pair) for pair in product(*(filter(None, axis) for axis in axes))]
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        for part in parts:
+            part(inputs, outputs)
+
+    return compute
+
+
+def _one_phase(task: Task, dilations: tuple[int, ...], rows: _Phase, columns: _Phase) -> Compute:
+    window = Window((len(rows.taps), len(columns.taps)), (1, 1), dilations, (rows.start, columns.start))
+
+    def operands(arrays: Sequence[Any]) -> list[Any]:
+        x, weights, bias = (None if x is None else as_picture(x) for x in arrays)
+        if weights is not None:
+            taken = weights[..., rows.taps.start :: rows.taps.step, columns.taps.start :: columns.taps.step]
+            swapped = taken.reshape(vars(task.op)["group_count"], -1, *taken.shape[1:]).swapaxes(1, 2)
+            weights = swapped.reshape(-1, *swapped.shape[2:])
+        return [x, weights, bias]
+
+    def results(arrays: Sequence[Any]) -> list[Any]:
+        return [as_picture(arrays[0])[..., rows.outputs, columns.outputs]]
+
+    return task.through(operands, results, lambda forward: _forward(forward, window))
 
 
 def _unrolled(task: Task, window: Window) -> Compute:
@@ -63,14 +119,14 @@ def _unrolled(task: Task, window: Window) -> Compute:
     depth = prod(patch)
     matrix = task.prepared(1, lambda w: floats(as_pixels(w)).reshape(groups, -1, depth).mT.copy())
     bias, finish = task.prepared(2, lambda b: floats(b).ravel()), task.finisher()
-    blocks = strips(task.output_shape, max(_LEAST_PIXELS, BLOCK_ELEMENTS // (depth * groups + channels)))
+    blocks = strips(task.output_shape, max(LEAST_PIXELS, BLOCK_ELEMENTS // (depth * groups + channels)))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), matrix(inputs), bias(inputs)
 
         def work(strip: Strip) -> None:
             out = y[strip]
-            rows = _patch_rows(x[strip.images], window, strip.rows, out.shape[2], groups)
+            rows = window.patch_rows(x[strip.images], strip.rows, out.shape[2], groups)
             values = out if is_packed_float32(out) else workspace("product", out.shape, is_channels_last(out))
             by_group = values.reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
             np.matmul(rows, weights, out=by_group)
@@ -81,21 +137,6 @@ def _unrolled(task: Task, window: Window) -> Compute:
         for_each(blocks, work)
 
     return compute
-
-
-def _patch_rows(x: np.ndarray, window: Window, rows: slice, width: int, groups: int) -> np.ndarray:
-    """[group, pixel, window row and column and channel], copied along whichever runs are contiguous."""
-    source = window.source(x, rows, slice(0, width))
-    if window.size == window.strides == (1, 1) and source.flags.c_contiguous:
-        return source.reshape(-1, groups, x.shape[3] // groups).swapaxes(0, 1)
-    patches = window.patches(source, rows.stop - rows.start, width)
-    grouped = patches.reshape(*patches.shape[:5], groups, -1)
-    pixels = prod(patches.shape[:3])
-    channels_last = is_channels_last(source)
-    ordered = grouped.transpose((5, 0, 1, 2, 3, 4, 6) if channels_last else (5, 3, 4, 6, 0, 1, 2))
-    copy = scratch("patches", *ordered.shape)
-    np.copyto(copy, ordered)
-    return copy.reshape(groups, pixels, -1) if channels_last else copy.reshape(groups, -1, pixels).mT
 
 
 def _thin(task: Task, window: Window) -> Compute:

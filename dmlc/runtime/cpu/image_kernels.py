@@ -1,17 +1,18 @@
-"""Pooling, instance normalisation and data movement, written so that any layout is read in its own order."""
+"""Pooling and data movement, written so that any layout is read in its own order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, is_channels_last, strips, workspace
-from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, is_packed_float32, widened
-from dmlc.runtime.cpu.workers import for_each, scratch, shared_evenly
-from dmlc.tensor import NHWC, packed_strides, same_addresses
+from dmlc.runtime.cpu.strips import Strip, Window, as_pixels, gathered, is_channels_last, strips, workspace
+from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, copy_runs, select
+from dmlc.runtime.cpu.workers import for_each, shared_evenly
+from dmlc.tensor import DType
 
 
 def max_pooling(task: Task) -> Compute | None:
@@ -44,66 +45,67 @@ def max_pooling(task: Task) -> Compute | None:
     return compute
 
 
-def instance_normalization(task: Task) -> Compute | None:
-    """With channels last, each channel's statistics span the whole image, so they are summed in blocks."""
-    fields, shape = vars(task.op), task.output_shape
-    tensors = task.desc.inputs[0], task.desc.outputs[0]
-    per_channel = all(task.input_shape(slot)[2:] in ((), (1, 1)) for slot in (1, 2))
-    if len(shape) != 4 or fields["axes"] != (2, 3) or not per_channel or False in map(fields.get, _SWITCHES):
+def max_pooling_gradient(task: Task) -> Compute | None:
+    """For windows that do not overlap. Each tap's values are copied together first, so that rows are long."""
+    shape, pooled, output = task.output_shape, task.input_shape(1), task.desc.outputs[0]
+    window = Window.of(task, task.desc.attributes["WindowSize"])
+    is_tiling = (
+        window.size == window.strides
+        and window.dilations == (1, 1)
+        and not any(task.desc.attributes["StartPadding"] + task.desc.attributes["EndPadding"])
+    )
+    if not output or output.dtype != DType.FLOAT32 or len(shape) != 4 or not is_tiling or prod(window.size) > 64:
         return None
-    if not all(t and same_addresses(shape, t.strides, packed_strides(shape, NHWC)) for t in tensors) or shape[1] == 1:
-        return None
-    _, channels, height, width = shape
-    blocks, finish = shared_evenly(height, BLOCK_ELEMENTS // (2 * width * channels)), task.finisher()
-    shares = np.array([rows.stop - rows.start for rows in blocks]) / height
-
-    def normalize(x: np.ndarray, scale: Any, bias: Any, y: np.ndarray) -> None:
-        means, variances = np.empty((2, len(blocks), channels))
-
-        def measure(index: int) -> None:
-            values = widened(x[blocks[index]])
-            average = np.full(values.size // channels, channels / values.size, np.float32)
-            means[index] = mean = average @ values.reshape(-1, channels)
-            centred = np.subtract(values, np.tile(mean, width), out=scratch("product", *values.shape))
-            variances[index] = average @ np.square(centred, out=centred).reshape(-1, channels)
-
-        for_each(range(len(blocks)), measure)
-        mean = shares @ means
-        gain = scale / np.sqrt(shares @ (variances + (means - mean) ** 2) + fields["epsilon"])
-        centre, gain, offset = (
-            np.tile(np.broadcast_to(v, channels).astype(np.float32), width) for v in (mean, gain, bias)
-        )
-
-        def apply(rows: slice) -> None:
-            out = y[rows]
-            values = np.subtract(x[rows], centre, out=out if is_packed_float32(out) else scratch("product", *out.shape))
-            values *= gain
-            values += offset
-            finish(values, out)
-
-        for_each(blocks, apply)
+    blocks = strips(pooled, BLOCK_ELEMENTS // (4 * shape[1] * prod(window.size)))
+    height, width = (count * size for count, size in zip(pooled[2:], window.size))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        for n, (x, y) in enumerate(zip(as_pixels(inputs[0]), as_pixels(outputs[0]))):
-            scale, bias = (absent if v is None else v[n % len(v)].ravel() for v, absent in zip(inputs[1:], (1, 0)))
-            normalize(x.reshape(height, -1), scale, bias, y.reshape(height, -1))
+        x, grad, y = map(as_pixels, (*inputs, outputs[0]))
+        y[:, height:] = y[:, :, width:] = 0
+        sources, targets = (window.patches(array, *pooled[2:]).transpose(3, 4, 0, 1, 2, 5) for array in (x, y))
+
+        def work(strip: Strip) -> None:
+            left = gathered("gradient", grad[strip], is_channels_last(x))
+            taps = {
+                at: gathered(f"tap {at}", sources[at][strip], is_channels_last(x)) for at in np.ndindex(window.size)
+            }
+            peaks = workspace("product", left.shape, is_channels_last(x))
+            first, *others = taps.values()
+            for tap in others or [first]:
+                first = np.maximum(first, tap, out=peaks)
+            for at, tap in taps.items():
+                select(tap == peaks, left, tap)
+                left -= tap  # Of equal maxima, the first takes it all.
+                copy_runs(targets[at][strip], tap)
+
+        for_each(blocks, work)
 
     return compute
 
 
-_SWITCHES = ("normalize_variance", "use_mean", "use_variance")
-
-
-def depth_to_space(task: Task) -> Compute:
-    k, (_, channels, height, width) = vars(task.op)["block_size"], task.output_shape
+def between_depth_and_space(task: Task) -> Compute:
+    k, to_space = vars(task.op)["block_size"], task.op.name == "depth_to_space"
+    _, channels, height, width = task.output_shape if to_space else task.input_shape()
     depth_first = vars(task.op)["order"] == "depth_column_row"
     blocks = shared_evenly(height // k, 4 * BLOCK_ELEMENTS // (k * width * channels))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        x = inputs[0].reshape(-1, *((k, k, channels) if depth_first else (channels, k, k)), height // k, width // k)
-        source = x.transpose((0, 3, 4, 1, 5, 2) if depth_first else (0, 1, 4, 2, 5, 3))
-        target = outputs[0].reshape(source.shape)
+        deep, wide = (inputs[0], outputs[0]) if to_space else (outputs[0], inputs[0])
+        deep = deep.reshape(-1, *((k, k, channels) if depth_first else (channels, k, k)), height // k, width // k)
+        deep = deep.transpose((0, 3, 4, 1, 5, 2) if depth_first else (0, 1, 4, 2, 5, 3))
+        source, target = (deep, wide.reshape(deep.shape)) if to_space else (wide.reshape(deep.shape), deep)
         for_each(blocks, lambda rows: np.copyto(target[:, :, rows], source[:, :, rows]))
+
+    return compute
+
+
+def split(task: Task) -> Compute:
+    axis, sizes = vars(task.op)["axis"], vars(task.op)["sizes"]
+    parts = [(*[slice(None)] * axis, slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes))]
+
+    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        for out, part in zip(outputs, parts):
+            out[...] = inputs[0][part]
 
     return compute
 

@@ -25,19 +25,24 @@ def gemm(task: Task) -> Compute:
     parts = shared_evenly(shape[axis], shape[axis])
     blocks = [tuple(part if i == axis else _WHOLE for i in range(len(shape))) for part in parts]
 
-    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray | None, out: np.ndarray) -> None:
+        direct = out.dtype == np.float32 and out.itemsize in out.strides[-2:]
+        values = np.matmul(a, b, out if direct else None)
+        if op.alpha != 1:
+            values *= op.alpha
+        if c is not None:
+            values += c if op.beta == 1 else op.beta * widened(c)
+        finish(values, out)
+
+    def whole(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        multiply(left(inputs), right(inputs), inputs[2], outputs[0])
+
+    def in_blocks(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         a, b, c = left(inputs), right(inputs), inputs[2]
 
         def work(block: tuple[slice, ...]) -> None:
-            out = outputs[0][block]
-            direct = out.dtype == np.float32 and out.itemsize in out.strides[-2:]
-            values = np.matmul(a[block[:-1]], b[*block[:-2], :, block[-1]], out=out if direct else None)
-            if op.alpha != 1:
-                values *= op.alpha
-            if c is not None:
-                values += c[block] if op.beta == 1 else op.beta * widened(c[block])
-            finish(values, out)
+            multiply(a[block[:-1]], b[*block[:-2], :, block[-1]], c if c is None else c[block], outputs[0][block])
 
         for_each(blocks, work)
 
-    return compute
+    return whole if len(blocks) == 1 else in_blocks

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dmlc.ops.windows import span
-from dmlc.runtime.cpu.task import Task
+from dmlc.runtime.cpu.task import Task, copy_runs
 from dmlc.runtime.cpu.workers import scratch, shared_evenly, thread_count
+
+# BLAS repacks the filter for every product, which only this many pixels repay.
+LEAST_PIXELS = 384
 
 
 class Strip(NamedTuple):
@@ -65,10 +69,29 @@ class Window:
         steps = (row * self.strides[0], column * self.strides[1], row * self.dilations[0], column * self.dilations[1])
         return as_strided(source, (len(source), rows, columns, *self.size, source.shape[3]), (image, *steps, channel))
 
+    def patch_rows(self, x: np.ndarray, rows: slice, width: int, groups: int) -> np.ndarray:
+        """[group, pixel, window row and column and channel], copied along whichever runs are contiguous."""
+        source = self.source(x, rows, slice(0, width))
+        if self.size == self.strides == (1, 1) and source.flags.c_contiguous:
+            return source.reshape(-1, groups, x.shape[3] // groups).swapaxes(0, 1)
+        patches = self.patches(source, rows.stop - rows.start, width)
+        grouped = patches.reshape(*patches.shape[:5], groups, -1)
+        pixels = prod(patches.shape[:3])
+        channels_last = is_channels_last(source)
+        ordered = grouped.transpose((5, 0, 1, 2, 3, 4, 6) if channels_last else (5, 3, 4, 6, 0, 1, 2))
+        copy = scratch("patches", *ordered.shape)
+        copy_runs(copy, ordered)
+        return copy.reshape(groups, pixels, -1) if channels_last else copy.reshape(groups, -1, pixels).mT
+
 
 def as_pixels(array: np.ndarray) -> np.ndarray:
     """A view of a [batch, channel, (row,) column] array in this module's order."""
-    return (array if array.ndim == 4 else array[:, :, None]).transpose(0, 2, 3, 1)
+    return as_picture(array).transpose(0, 2, 3, 1)
+
+
+def as_picture(array: np.ndarray) -> np.ndarray:
+    """A signal is a picture of one row."""
+    return array if array.ndim == 4 else array[:, :, None]
 
 
 def is_channels_last(x: np.ndarray) -> bool:
@@ -79,6 +102,12 @@ def workspace(purpose: str, shape: tuple[int, ...], channels_last: bool) -> np.n
     if channels_last:
         return scratch(purpose, *shape)
     return scratch(purpose, shape[3], *shape[:3]).transpose(1, 2, 3, 0)
+
+
+def gathered(purpose: str, x: np.ndarray, channels_last: bool) -> np.ndarray:
+    copy = workspace(purpose, x.shape, channels_last)
+    copy_runs(copy, x)
+    return copy
 
 
 def strips(output_shape: tuple[int, ...], pixels: int) -> list[Strip]:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dmlc.dims import hints
-from dmlc.dml.desc import OperatorDesc
+from dmlc.dml.desc import OperatorDesc, TensorDesc
 from dmlc.op import Op
+from dmlc.tensor import TensorType
 
 # Fills the output arrays from the input arrays, one for each slot. Either may have any strides.
 Compute: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], None]
 # `finish(values, out)` applies a fused activation on the way into the output. It may change `values`.
 Finish: TypeAlias = Callable[[np.ndarray, np.ndarray], Any]
+Views: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 # Float32 elements that a block may keep in play: small enough for the caches, large enough to repay Python.
 BLOCK_ELEMENTS = 384 * 1024
+_SHORT_RUN = 256
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,17 @@ class Task:
         ready = None if constant is None else prepare(constant)
         return lambda inputs: ready
 
+    def through(self, operands: Views, results: Views, kernel: Callable[[Task], Compute]) -> Compute:
+        """Runs the kernel that `kernel` makes for other views of the inputs and outputs."""
+
+        def described(views: Views, tensors: Sequence[TensorDesc | None]) -> tuple[TensorDesc | None, ...]:
+            arrays = views([x and np.broadcast_to(np.float32(0), hints(x.sizes)) for x in tensors])
+            return tuple(x and TensorDesc.packed(TensorType(x.dtype, new.shape)) for x, new in zip(tensors, arrays))
+
+        inputs, outputs = described(operands, self.desc.inputs), described(results, self.desc.outputs)
+        compute = kernel(Task(replace(self.desc, inputs=inputs, outputs=outputs), self.op, operands(self.constants)))
+        return lambda inputs, outputs: compute(operands(inputs), results(outputs))
+
     def finisher(self) -> Finish:
         activation = vars(self.op).get("fused_activation")
         if activation is None:
@@ -59,6 +73,22 @@ def as_clamp(op: Op) -> Finish | None:
         return None
     least, most = np.array([vars(op).get("min", 0), vars(op).get("max", np.inf)], np.float32)
     return lambda values, out: values.clip(least, max(least, most), out)
+
+
+def copy_runs(target: np.ndarray, source: np.ndarray) -> None:
+    """`copyto` for equal shapes. NumPy is slow to start each contiguous run, so short ones go as single elements."""
+    run, outer = source.itemsize, source.ndim
+    while outer and (source.shape[outer - 1] == 1 or source.strides[outer - 1] == target.strides[outer - 1] == run):
+        outer -= 1
+        run *= source.shape[outer]
+    if source.itemsize < run <= _SHORT_RUN and source.dtype == target.dtype:
+        target, source = (x.reshape(*x.shape[:outer], -1).view(f"V{run}") for x in (target, source))
+    np.copyto(target, source)
+
+
+def select(condition: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """float32 `values` where the condition holds, and else 0. `where` would branch, and a product make NaN."""
+    np.multiply(values.view(np.int32), condition, out=out.view(np.int32))
 
 
 def widened(array: np.ndarray) -> np.ndarray:

@@ -7,15 +7,14 @@ lie along the last axis throughout, so that each transform is a matrix product t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dmlc.runtime.cpu.strips import Window, as_pixels
-from dmlc.runtime.cpu.task import Compute, Task, floats
-from dmlc.runtime.cpu.workers import for_each, scratch, shared_evenly, split
+from dmlc.runtime.cpu.task import Compute, Task, copy_runs, floats
+from dmlc.runtime.cpu.workers import for_each, scratch, shared_evenly, split, summed
 
 _INPUT = np.array(
     [
@@ -28,7 +27,8 @@ _INPUT = np.array(
     ],
     np.float32,
 )
-_FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_TAPS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_FILTER = np.kron(_TAPS, _TAPS)
 _OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], np.float32)
 
 _LEAST_CHANNELS = 16
@@ -36,49 +36,39 @@ _LEAST_TILES = 48
 # Tiles times channels in one block. It outgrows the second-level cache, but threads wait less for the GIL.
 _BLOCK = 16384
 
+# Some images, and rows and columns of their tiles.
+_Block: TypeAlias = tuple[slice, slice, slice]
 
-def suits(task: Task, window: Window) -> bool:
-    """Its filter is four times the size, which takes a constant filter and enough tiles to repay."""
-    batch, _, *sizes = task.output_shape
+
+def suits(window: Window, channels: Sequence[int], batch: int, sizes: Sequence[int], is_constant: bool = False) -> bool:
+    """Its filter is four times the size, which takes enough tiles to repay, and more if each run transforms it."""
     return (
         window.size == (3, 3)
         and window.dilations == (1, 1)
-        and task.constants[1] is not None
-        and min(task.input_shape(1)[:2]) >= _LEAST_CHANNELS
+        and min(channels) >= _LEAST_CHANNELS
         and min(sizes) >= 7
-        and batch * prod(-(-size // 4) for size in sizes) >= _LEAST_TILES
+        and batch * prod(-(-size // 4) for size in sizes) >= _LEAST_TILES * (1 if is_constant else 4)
     )
 
 
 def convolution(task: Task, window: Window, direct: Callable[[], Compute]) -> Compute:
     """An infinity or a NaN would spoil whole tiles, so a run that meets one is done again by `direct()`."""
-    batch, channels, height, width = task.output_shape
-    filters = task.prepared(1, lambda w: floats(np.einsum("ak,bl,oikl->abio", _FILTER, _FILTER, w, optimize=True)))
+    (batch, channels, *sizes), depth = task.output_shape, task.input_shape()[1]
+    filters = task.prepared(1, lambda w: floats(_FILTER @ w.transpose(2, 3, 1, 0).reshape(9, -1)))
     bias, finish = task.prepared(2, lambda b: floats(b).ravel()), task.finisher()
-    tiling = replace(window, size=(6, 6), strides=(4, 4))
-    down, across = -(-height // 4), -(-width // 4)
-    tiles = max(_LEAST_TILES, _BLOCK // max(task.input_shape(1)[:2]))
-    if tiles >= down * across and batch > 1:
-        blocks = [(n, slice(0, down), slice(0, across)) for n in shared_evenly(batch, tiles // (down * across))]
-    else:
-        parts = [(rows, columns) for rows in shared_evenly(down, tiles // across) for columns in split(across, tiles)]
-        blocks = [(slice(n, n + 1), *part) for n in range(batch) for part in parts]
+    blocks = _blocks(batch, sizes, max(depth, channels))
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        x, y, weights, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), filters(inputs), bias(inputs)
-        spoiled = []
+        x, y, shift = as_pixels(inputs[0]), as_pixels(outputs[0]), bias(inputs)
+        weights, spoiled = filters(inputs).reshape(6, 6, depth, channels), []
 
-        def work(block: tuple[slice, slice, slice]) -> None:
+        def work(block: _Block) -> None:
             images, rows, columns = block
-            grid = (images.stop - images.start, rows.stop - rows.start, columns.stop - columns.start)
-            patches = tiling.patches(tiling.source(x[images], rows, columns), *grid[1:])
-            gathered = scratch("patches", 6, 6, *grid, x.shape[3])
-            np.copyto(gathered, patches.transpose(3, 4, 0, 1, 2, 5))
-            spectra = _transform(_INPUT, gathered, "product", "patches").reshape(6, 6, prod(grid), -1)
-            products = np.matmul(spectra, weights, out=scratch("product", 6, 6, prod(grid), channels))
+            spectra = _spectra(_INPUT, x, window.start, block, "patches")
+            products = np.matmul(spectra, weights, out=scratch("product", *spectra.shape[:3], channels))
             if shift is not None:
                 products[1, 1] += shift  # The output transform weighs this one by 1 for every pixel.
-            values = _transform(_OUTPUT, products, "patches", "product").reshape(4, 4, *grid, channels)
+            values = _transform(_OUTPUT, products, "patches", "product").reshape(4, 4, *_counts(block), channels)
             if not np.isfinite(np.vdot(values, values)):
                 spoiled.append(block)
             finish(values, values)
@@ -92,17 +82,53 @@ def convolution(task: Task, window: Window, direct: Callable[[], Compute]) -> Co
     return compute
 
 
+def filter_gradient(window: Window, direct: Callable[..., np.ndarray], x: np.ndarray, grad: np.ndarray) -> np.ndarray:
+    """The same algorithm transposed. It gives [row, column, channel of x, channel of the gradient]."""
+
+    def products(block: _Block) -> np.ndarray:
+        of_x = _spectra(_INPUT, x, window.start, block, "patches")
+        return of_x.mT @ _spectra(_OUTPUT.T, grad, (0, 0), block, "gradient")
+
+    total = summed(_blocks(len(grad), grad.shape[1:3], max(x.shape[3], grad.shape[3])), products)
+    found = floats(_FILTER.T @ total.reshape(36, -1)).reshape(3, 3, *total.shape[2:])
+    return found if np.isfinite(found).all() else direct(x, grad)
+
+
+def _blocks(batch: int, sizes: Sequence[int], channels: int) -> list[_Block]:
+    down, across = (-(-size // 4) for size in sizes)
+    tiles = max(_LEAST_TILES, _BLOCK // channels)
+    if tiles >= down * across and batch > 1:
+        return [(n, slice(0, down), slice(0, across)) for n in shared_evenly(batch, tiles // (down * across))]
+    parts = [(rows, columns) for rows in shared_evenly(down, tiles // across) for columns in split(across, tiles)]
+    return [(slice(n, n + 1), *part) for n in range(batch) for part in parts]
+
+
+def _counts(block: _Block) -> list[int]:
+    return [part.stop - part.start for part in block]
+
+
+def _spectra(matrix: np.ndarray, x: np.ndarray, start: tuple[int, ...], block: _Block, result: str) -> np.ndarray:
+    """The block's tiles of x, transformed: [6, 6, tile, channel], in the workspace `result`."""
+    (images, rows, columns), counts, side = block, _counts(block), matrix.shape[1]
+    tiling = Window((side, side), (4, 4), (1, 1), start)
+    patches = tiling.patches(tiling.source(x[images], rows, columns), *counts[1:])
+    gathered = scratch(result, side, side, *counts, x.shape[3])
+    copy_runs(gathered, patches.transpose(3, 4, 0, 1, 2, 5))
+    return _transform(matrix, gathered, "product", result).reshape(6, 6, prod(counts), -1)
+
+
 def _transform(matrix: np.ndarray, tiles: np.ndarray, halfway: str, result: str) -> np.ndarray:
     """matrix @ tile @ matrix.T for each tile, through the two named workspaces."""
-    size, length = len(matrix), tiles.size // 36
-    rows_done = np.matmul(matrix, tiles.reshape(6, 6, length).swapaxes(0, 1), out=scratch(halfway, 6, size, length))
-    return np.matmul(matrix, rows_done.swapaxes(0, 1), out=scratch(result, size, size, length))
+    size, side = matrix.shape
+    columns = tiles.reshape(side, side, -1).swapaxes(0, 1)
+    rows_done = np.matmul(matrix, columns, out=scratch(halfway, side, size, columns.shape[2]))
+    return np.matmul(matrix, rows_done.swapaxes(0, 1), out=scratch(result, size, size, columns.shape[2]))
 
 
 def _scatter(tiles: np.ndarray, out: np.ndarray) -> None:
     """`tiles` is [batch, tile row, row, tile column, column, channel]. The last tiles may overhang `out`."""
     batch, down, _, across, _, channels = tiles.shape
     if out.shape[1:3] == (4 * down, 4 * across):
-        np.copyto(out.reshape(tiles.shape), tiles)
+        copy_runs(out.reshape(tiles.shape), tiles)
     else:
         np.copyto(out, tiles.reshape(batch, 4 * down, 4 * across, channels)[:, : out.shape[1], : out.shape[2]])

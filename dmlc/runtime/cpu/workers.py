@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from math import prod
+from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,6 +75,18 @@ def for_each(blocks: Sequence[T], work: Callable[[T], None]) -> None:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def summed(blocks: Sequence[T], term: Callable[[T], np.ndarray]) -> np.ndarray:
+    """Each thread has a fixed share of the blocks, so that the order of the sum does not depend on timing."""
+    shares = shared_evenly(len(blocks), len(blocks))
+    totals: list[Any] = [None] * len(shares)
+
+    def work(index: int) -> None:
+        totals[index] = reduce(iadd, map(term, blocks[shares[index]]))
+
+    for_each(range(len(shares)), work)
+    return reduce(iadd, totals)
 
 
 def split(size: int, most: int) -> list[slice]:

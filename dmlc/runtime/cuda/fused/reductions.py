@@ -12,6 +12,8 @@ from dmlc.runtime.cuda.fused.source import Kernel, Source, both, power_of_two
 from dmlc.runtime.cuda.fused.tasks import Cost, Group, Task
 from dmlc.runtime.cuda.fused.trace import Namespace, RowNamespace, Traced
 
+_SUMMED_AT_ONCE = 4096
+
 
 @dataclass(eq=False)
 class _OverAxes(Task):
@@ -88,13 +90,12 @@ class PartialSums(_OverAxes):
     terms: Callable[[Traced, Traced], Sequence[Traced]]
 
     def kernels(self, group: Group) -> Iterator[Kernel]:
-        for area, warps in (4096, 4), (4096, 8), (1024, 4):
-            yield self._kernel(group.source(), area, warps)
+        return (self._kernel(group.source(), warps) for warps in (4, 8))
 
-    def _kernel(self, source: Source, area: int, warps: int) -> Kernel:
+    def _kernel(self, source: Source, warps: int) -> Kernel:
         (x,), parts = self.inputs, self.output.sizes[1 + self.axes[0]]
         height = 1 if self.rows_are_contiguous else min(64, power_of_two(self.rows))
-        width, grid = area // height, (parts, -(-self.rows // height))
+        width, grid = _SUMMED_AT_ONCE // height, (parts, -(-self.rows // height))
         steps = -(-self.length // (parts * width))
         part, tile = source.programs(*grid)
         row = source.lanes("m", tile, height, self.rows, ROWS)
@@ -114,4 +115,4 @@ class PartialSums(_OverAxes):
         for number, total in enumerate(totals):
             place = address(self.output, [Index(constant=number), *at])
             source.store(self.output, place, f"tl.sum({total}, 1, keep_dims=True)", [height, 1], row.guards)
-        return source.kernel(f"partial_sums {area}x{warps}", prod(grid), warps)
+        return source.kernel(f"partial_sums {warps}", prod(grid), warps)
