@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dmlc.builder import Builder, Initial, layer
-from dmlc.dims import Shape, Size, equal, hints, product
+from dmlc.dims import Shape, Size, equal, hint, hints, product
 from dmlc.graph import Node, Value
 from dmlc.op import Array, Namespace, Op
 from dmlc.ops.activations import before_activation
@@ -99,11 +99,15 @@ class Convolution(Windowed):
 
     def _filter_gradient(self, b: Builder, swept: Value, result: Value, shape: Shape) -> Value:
         """A convolution too: the batch serves as its channels, and strides and dilations change places."""
+        swap = (1, 0, *range(2, swept.rank))
+        if mirrored := self._mirrored(shape, swept, result):
+            return transpose(
+                b, mirrored._filter_gradient(b, result, swept, (shape[1], shape[0], *shape[2:])), axes=swap
+            )
         batch, sizes = swept.shape[0], swept.shape[2:]
         grouped = reshape(b, swept, shape=(batch, self.group_count, shape[1], *sizes))
         channels_first = transpose(b, grouped, axes=(2, 1, 0, *range(3, grouped.rank)))
         images = reshape(b, channels_first, shape=(shape[1], self.group_count * batch, *sizes))
-        swap = (1, 0, *range(2, swept.rank))
         op = self.replace(direction="forward", mode="cross_correlation", strides=self.dilations, dilations=self.strides)
         gradient = _cropped(b, transpose(b, b.apply(op, images, transpose(b, result, axes=swap)), axes=swap), shape)
         if self.mode == "cross_correlation":
@@ -111,6 +115,15 @@ class Convolution(Windowed):
         steps = (1, 1) + (-1,) * len(sizes)
         flip = Slice(input_window_offsets=(0,) * len(shape), input_window_sizes=shape, input_window_strides=steps)
         return b.apply(flip, gradient)
+
+    def _mirrored(self, shape: Shape, swept: Value, result: Value) -> Convolution | None:
+        """For a filter with few outputs: sliding the result over the input instead gathers fewer channels."""
+        if self.group_count > 1 or max(self.strides) > 1 or 4 * hint(shape[0]) > hint(shape[1]):
+            return None
+        start = tuple(n - 1 - before for n, before in zip(self.window_of(shape[2:]).spans, self.start_padding))
+        end = tuple(n - m + before for n, m, before in zip(swept.shape[2:], result.shape[2:], self.start_padding))
+        mode = "convolution" if self.mode == "cross_correlation" else "cross_correlation"
+        return self.replace(mode=mode, start_padding=start, end_padding=end) if min(start + end) >= 0 else None
 
 
 def _cropped(b: Builder, x: Value, shape: Shape) -> Value:

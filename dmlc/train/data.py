@@ -50,7 +50,8 @@ def _prepared(column: Column, array: np.ndarray) -> np.ndarray:
         raise Error(f"{what} holds NaN or infinity")
     if _holds_classes(column, array):
         classes = np.arange(int(port.shape[column.class_axis]))
-        rows = np.moveaxis(array[..., None] == classes, -1, column.class_axis)
+        before, after = array.shape[: column.class_axis], array.shape[column.class_axis :]
+        rows = array.reshape(*before, 1, *after) == classes.reshape(-1, *(1,) * len(after))
         if np.count_nonzero(rows) != array.size:
             raise Error(f"{what} must hold class numbers from 0 to {classes[-1]}")
         return rows.astype(np.float32)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import yaml
 from torch.nn import functional as F
 
 import dmlc
@@ -68,6 +69,15 @@ CASES = {
     "grouped conv": after_conv(
         "{op: conv, channels: 6, kernel: 2, dilation: 2, groups: 2}",
         lambda w, x: F.conv2d(x, *pair(w, "y"), 1, 0, 2, 2),
+    ),
+    "thin conv": after_conv(
+        "{op: conv, channels: 1, kernel: [3, 2], dilation: [1, 2], padding: [2, 0, 0, 1]}",
+        lambda w, x: F.conv2d(F.pad(x, (0, 1, 2, 0)), *pair(w, "y"), dilation=(1, 2)),
+    ),
+    "transposed conv of a thin input": Case(
+        (3, 1, 5, 4),
+        "y: {op: conv_transpose, channels: 4, kernel: 3, dilation: 2, padding: 1, output_padding: 1}",
+        lambda w, x: F.conv_transpose2d(x, *pair(w, "y"), 1, 1, 1, dilation=2),
     ),
     "transposed conv": after_conv(
         "{op: conv_transpose, channels: 3, kernel: 3, stride: 2, padding: 1}",
@@ -136,7 +146,8 @@ MLP = Case(
 
 def spec_of(case, **top):
     """It states a batch of 1."""
-    return spec_for({"x": random(1, *case.shape[1:])}, case.nodes, **top)
+    nodes = yaml.safe_load(case.nodes) if isinstance(case.nodes, str) else case.nodes
+    return spec_for({"x": random(1, *case.shape[1:])}, nodes, **top)
 
 
 def trainer_of(case, device="cpu", **choices):

@@ -42,12 +42,12 @@ def convolution(task: Task) -> Compute | None:
 
 def _forward(task: Task, window: Window) -> Compute:
     (outputs, inputs, *size), groups = task.input_shape(1), vars(task.op)["group_count"]
-    if groups == 1 and window.strides == (1, 1):
-        batch, _, *sizes = task.output_shape
-        if winograd.suits(window, (inputs, outputs), batch, sizes, is_constant=task.constants[1] is not None):
-            return winograd.convolution(task, window, cache(lambda: _unrolled(task, window)))
-        if outputs <= _THIN_CHANNELS and inputs >= 4 * outputs and prod(size) > 1:
-            return _thin(task, window)
+    batch, _, *sizes = task.output_shape
+    if groups == 1 and winograd.suits(window, (inputs, outputs), batch, sizes, task.constants[1] is not None):
+        return winograd.convolution(task, window, cache(lambda: _unrolled(task, window)))
+    is_thin = outputs <= _THIN_CHANNELS and inputs >= 4 * outputs
+    if groups == 1 and window.strides == (1, 1) and is_thin and prod(size) > 1:
+        return _thin(task, window)
     form = _depthwise if groups == outputs > 1 and inputs == 1 else _unrolled
     is_one_row = prod(task.input_shape()[2:-1] + task.output_shape[2:-1]) == window.size[0] == 1
     is_long = task.output_shape[-1] * inputs * groups * size[-1] > BLOCK_ELEMENTS

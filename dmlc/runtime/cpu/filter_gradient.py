@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from dmlc.ops.windows import span
 from dmlc.runtime.cpu import winograd
 from dmlc.runtime.cpu.strips import LEAST_PIXELS, Strip, Window, as_pixels, gathered, is_channels_last, strips
 from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, is_packed_float32
@@ -29,12 +28,9 @@ def convolution(task: Task) -> Compute:
     window, finish = Window.of(task, size), task.finisher()
     window = replace(window, strides=window.dilations, dilations=window.strides)
     form: Callable[[np.ndarray, np.ndarray], np.ndarray] = partial(_by_patches, window, groups)
-    if groups == 1 and window.strides == (1, 1):
-        batch, *sizes = task.input_shape(1)[1:]
-        if winograd.suits(window, (given, made), batch, sizes):
-            form = partial(winograd.filter_gradient, window, form)
-        elif 2 * made <= given:
-            form = partial(_by_patches_of_gradient, window)
+    batch, *sizes = task.input_shape(1)[1:]
+    if groups == 1 and winograd.suits(window, (given, made), batch, sizes):
+        form = partial(winograd.filter_gradient, window, form)
 
     def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         x, grad, bias = inputs
@@ -59,10 +55,3 @@ def _by_patches(window: Window, groups: int, x: np.ndarray, grad: np.ndarray) ->
 
     blocks = strips((batch, made, height, width), max(LEAST_PIXELS, BLOCK_ELEMENTS // (depth + made)))
     return summed(blocks, product).swapaxes(0, 1).reshape(*window.size, -1, made)
-
-
-def _by_patches_of_gradient(window: Window, x: np.ndarray, grad: np.ndarray) -> np.ndarray:
-    """Sliding the gradient over x the other way gives the same sums, and copies less where it is the thinner."""
-    axes = zip(window.size, window.dilations, window.start)
-    mirrored = replace(window, start=tuple(span(size, dilation) - 1 - start for size, dilation, start in axes))
-    return _by_patches(mirrored, 1, grad, x)[::-1, ::-1].mT

@@ -44,7 +44,7 @@ def suits(window: Window, channels: Sequence[int], batch: int, sizes: Sequence[i
     """Its filter is four times the size, which takes enough tiles to repay, and more if each run transforms it."""
     return (
         window.size == (3, 3)
-        and window.dilations == (1, 1)
+        and window.strides == window.dilations == (1, 1)
         and min(channels) >= _LEAST_CHANNELS
         and min(sizes) >= 7
         and batch * prod(-(-size // 4) for size in sizes) >= _LEAST_TILES * (1 if is_constant else 4)

@@ -21,7 +21,14 @@ from dmlc.runtime.cuda.steps import Ref
 @rule("slice_window")
 def _slice(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]) -> None:
     (x,), (y,) = inputs, outputs
-    require(min(op.input_window_strides) > 0)
+    if min(op.input_window_strides) < 0:
+        windows = zip(op.input_window_offsets, op.input_window_sizes, op.input_window_strides)
+        axes = [(start + (size - 1) * (step < 0), step) for start, size, step in windows]
+
+        def flipped(source: Source, at: Sequence[Index]) -> Traced:
+            return source.read(x, [(i * step + first).within(n) for i, (first, step), n in zip(at, axes, x.sizes)])
+
+        return lowering.gathering([x], y, flipped)
     offset = sum(start * stride for start, stride in zip(op.input_window_offsets, x.strides))
     strides = tuple(step * stride for step, stride in zip(op.input_window_strides, x.strides))
     part = x._replace(sizes=y.sizes, strides=strides, offset=offset)
@@ -30,6 +37,7 @@ def _slice(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[Any]) -
         lowering.tasks.append(Crop(lowering.name, (part,), y, is_copy=True, whole=x, starts=op.input_window_offsets))
     else:
         lowering.copy(part, y)
+    return None
 
 
 @rule("join", "split")

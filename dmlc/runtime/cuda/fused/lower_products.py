@@ -15,7 +15,7 @@ from dmlc.runtime.cuda.fused.lower import Lowering, activated, require, rule
 from dmlc.runtime.cuda.fused.lower_movement import pad
 from dmlc.runtime.cuda.fused.lower_pooling import MOST_TAPS, under_window
 from dmlc.runtime.cuda.fused.patches import PatchProduct
-from dmlc.runtime.cuda.fused.products import MatrixProduct, ShortProduct
+from dmlc.runtime.cuda.fused.products import LEAST_SIDE, MatrixProduct, ShortProduct
 from dmlc.runtime.cuda.fused.source import Source
 from dmlc.runtime.cuda.fused.trace import Traced
 from dmlc.runtime.cuda.steps import Ref
@@ -65,7 +65,8 @@ def _convolution(lowering: Lowering, op: Any, inputs: list[Any], outputs: list[A
         _depthwise(lowering, op, x, weights, sums)
     else:
         task = PatchProduct(lowering.name, (x, filter), sums, op)
-        require(prod(task.operands.shape) < _LARGE_CONVOLUTION)
+        shape = task.operands.shape
+        require(prod(shape._replace(columns=max(shape.columns, LEAST_SIDE))) < _LARGE_CONVOLUTION)
         lowering.tasks.append(task)
     lowering.elementwise([sums, bias] if bias else [sums], y, lambda total, *more: activated(op, sum(more, total)))
 

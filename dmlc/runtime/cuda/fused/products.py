@@ -19,6 +19,8 @@ from dmlc.runtime.cuda.steps import Ref
 from dmlc.tensor import DType
 
 ROWS, COLUMNS = "[:, None]", "[None, :]"
+# Of a tile. A thinner matrix takes as long as one this wide.
+LEAST_SIDE = 16
 
 
 class Shape(NamedTuple):
@@ -162,7 +164,7 @@ def _tilings(shape: Shape, dtype: DType, gpu: Gpu, most: int) -> list[Tiling]:
         crowded = tiles * splits > gpu.processors and area < 256 * 128
         stages = min(steps + 1, 4 if crowded else 6, gpu.shared_bytes // (1 + crowded) // stage_bytes)
         if (
-            any(side > max(16, power_of_two(size)) for side, size in zip((rows, columns, depth), shape[1:]))
+            any(side > max(LEAST_SIDE, power_of_two(size)) for side, size in zip((rows, columns, depth), shape[1:]))
             or area > 256 * 128
             or (half and depth == 16 and shape.depth > 48)
             or stages < min(3, steps + 1)

@@ -80,7 +80,7 @@ class Map(Task):
         widest = min(8, power_of_two(max(1, total // (256 * group.gpu.processors))))
         blocks = [128 * widest] if self.can_be_inlined else [128 * widest, 256, 512, 1024]
         if depth := max(map(group.setting.depth_of, group.tasks)):
-            blocks = [min(128, area // depth) for area in (512, 2048)]
+            blocks = [min(128, area // depth) for area in (2048, 512)]
         for block in dict.fromkeys(blocks):
             source, programs = group.source(), -(-total // block)
             place = source.lanes("place", source.programs(programs)[0], block, total)
