@@ -27,6 +27,19 @@ def test_replays_follow_their_inputs(device):
         np.testing.assert_allclose(result["g"], reference.run(given)["g"], atol=1e-4)
 
 
+@pytest.mark.parametrize("kibibytes", [1, 512, 4096])
+def test_an_input_may_change_as_soon_as_its_run_is_queued(library, kibibytes):
+    """On a GPU, each of these sizes takes another way there and back."""
+    x = np.zeros((kibibytes, 256), np.float32)
+    session = dmlc.Session(dmlc.compile(spec_for({"x": x}, "y: {op: add, in: [x, 1]}")), library)
+    x, runs = session.run({"x": x})["y"], []
+    for number in range(8):
+        x[...] = number
+        runs.append(session.run_async({"x": x}))
+    for number, run in enumerate(runs):
+        np.testing.assert_array_equal(run.result()["y"], np.full_like(x, number + 1))
+
+
 def test_a_tiled_program_matches_the_whole_and_keeps_to_its_budget(device):
     image, budget = np.abs(random(1, 3, 40, 48)) / 4, 900_000
     settings = {"precision": "fp16", "vendor": "nvidia", "dims": {"height": 40, "width": 48}}

@@ -25,7 +25,9 @@ _ALIGNMENT = 16
 # Results in pinned memory save a copy. A caller who keeps them all gets ordinary arrays after this many.
 _MOST_PINNED_RESULTS = 32
 # Up to this many bytes, ordering a transfer on another stream takes longer than the transfer does.
-_SMALL_TRANSFER = 256 * 1024
+_SAME_STREAM = 2 * 2**20
+# And up to this many, so does finding pinned memory for it.
+_PAGEABLE = 128 * 1024
 
 
 class Block:
@@ -45,8 +47,8 @@ class Block:
 class _Ticket:
     done: bool = True
     events: list[Any] = field(default_factory=list)
-    # Pinned memory that a download fills, and the caller's array for it.
-    staged: list[tuple[torch.Tensor, np.ndarray]] = field(default_factory=list)
+    # The caller's memory for a download, and the pinned memory that the GPU fills.
+    staged: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
 
 
 class CudaDevice(Device):
@@ -107,7 +109,7 @@ class CudaDevice(Device):
         return memory.data
 
     def host_bytes(self, size: int) -> np.ndarray:
-        if not self.on_gpu or size <= _SMALL_TRANSFER or len(self._lent) >= _MOST_PINNED_RESULTS:
+        if not self.on_gpu or size <= _PAGEABLE or len(self._lent) >= _MOST_PINNED_RESULTS:
             return super().host_bytes(size)
         array = _pinned(size).numpy()
         self._lent[id(array)] = array
@@ -117,29 +119,22 @@ class CudaDevice(Device):
         if not self.on_gpu:
             target.data.numpy()[: data.size] = data
             return
-        if data.size <= _SMALL_TRANSFER:
-            self.acquire([target])
+        if data.size <= _PAGEABLE:
             # The copy is in pageable memory even if `data` is pinned, so CUDA has read it by the time it returns.
-            target.first(data.size).copy_(torch.from_numpy(data.copy()), non_blocking=True)
-            return
-        # PyTorch copies on several threads, and NumPy on one.
-        staged = _pinned(data.size).copy_(torch.from_numpy(np.require(data, requirements=["C", "W"])))
-        with self._transferring(target, self._uploads):
-            target.first(data.size).copy_(staged, non_blocking=True)
+            staged = torch.from_numpy(data.copy())
+        else:
+            # PyTorch copies on several threads, and NumPy on one.
+            staged = _pinned(data.size).copy_(torch.from_numpy(np.require(data, requirements=["C", "W"])))
+        self._transfer(target, self._uploads, target.first(data.size), staged)
 
     def download(self, source: Block, into: np.ndarray) -> None:
         if not self.on_gpu:
             into[:] = source.data.numpy()[: into.size]
             return
-        if into.size <= _SMALL_TRANSFER:
-            self.acquire([source])
-            staged = _pinned(into.size).copy_(source.first(into.size), non_blocking=True)
-        else:
-            staged = torch.from_numpy(into)
-            staged = staged if staged.is_pinned() else _pinned(into.size)
-            with self._transferring(source, self._downloads):
-                staged.copy_(source.first(into.size), non_blocking=True)
-        self._ticket.staged.append((staged, into))
+        final = torch.from_numpy(into)
+        staged = final if into.size > _PAGEABLE and final.is_pinned() else _pinned(into.size)
+        self._transfer(source, self._downloads, staged, source.first(into.size))
+        self._ticket.staged.append((final, staged))
 
     def copy(self, target: Block, source: Block, size: int, target_offset: int = 0, source_offset: int = 0) -> None:
         self.acquire([target, source])
@@ -159,9 +154,9 @@ class CudaDevice(Device):
                 oldest = self._unfinished[0]
                 for event in oldest.events:
                     event.synchronize()
-                for staged, into in oldest.staged:
-                    if staged.data_ptr() != into.ctypes.data:
-                        torch.from_numpy(into).copy_(staged)
+                for into, staged in oldest.staged:
+                    if into is not staged:
+                        into.copy_(staged)
                 oldest.staged.clear()
                 self._unfinished.popleft().done = True
 
@@ -212,13 +207,17 @@ class CudaDevice(Device):
     def _current_stream(self) -> torch.cuda.Stream:
         return torch.cuda.current_stream(self.torch_device.index)
 
-    @contextmanager
-    def _transferring(self, block: Block, stream: torch.cuda.Stream) -> Iterator[None]:
+    def _transfer(self, block: Block, stream: torch.cuda.Stream, target: torch.Tensor, source: torch.Tensor) -> None:
+        """One of the two tensors is the block's. A large transfer goes on `stream`."""
+        if source.numel() <= _SAME_STREAM:
+            self.acquire([block])
+            target.copy_(source, non_blocking=True)
+            return
         stream.wait_event(self._record_computed() if block.used is self._computed else block.used)
         if block.transferred is not None:
             stream.wait_event(block.transferred)
         with torch.cuda.stream(stream):
-            yield
+            target.copy_(source, non_blocking=True)
         block.data.record_stream(stream)
         block.transferred = stream.record_event()
         self._ticket.events.append(block.transferred)
