@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dmlc.runtime.cpu import convolution, executable, filter_gradient, image_kernels, normalization, winograd
+from dmlc.runtime.cpu import convolution, executable, filter_gradient, movement, normalization, pooling, winograd
 from dmlc.runtime.cpu.workers import WORKERS
 from tests.support import random, run_nodes
 from tests.train.models import Case, pair
@@ -18,7 +18,7 @@ layouts = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def threads(request, monkeypatch):
     monkeypatch.setattr(WORKERS, "count", request.param)
     monkeypatch.setattr(executable, "POOLED_BYTES", 0)
-    for module in convolution, filter_gradient, image_kernels, normalization:
+    for module in convolution, filter_gradient, movement, normalization, pooling:
         monkeypatch.setattr(module, "BLOCK_ELEMENTS", 32 * 1024)
     monkeypatch.setattr(winograd, "_BLOCK", 1024)
 

@@ -5,25 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import cache
-from itertools import product
-from math import gcd, prod
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dmlc.ops.convolution import Convolution
-from dmlc.runtime.cpu import filter_gradient, winograd
-from dmlc.runtime.cpu.strips import (
-    LEAST_PIXELS,
-    Strip,
-    Window,
-    as_picture,
-    as_pixels,
-    is_channels_last,
-    strips,
-    workspace,
-)
+from dmlc.runtime.cpu import filter_gradient, transposed, winograd
+from dmlc.runtime.cpu.strips import LEAST_PIXELS, Strip, Window, as_pixels, is_channels_last, strips, workspace
 from dmlc.runtime.cpu.task import BLOCK_ELEMENTS, Compute, Task, floats, is_packed_float32
 from dmlc.runtime.cpu.workers import for_each, scratch, split
 
@@ -36,7 +26,7 @@ def convolution(task: Task) -> Compute | None:
     if op.mode != "cross_correlation" or len(size) > 2:
         return None
     if op.direction == "backward":
-        return _transposed(task, Window.of(task, size))
+        return transposed.convolution(task, Window.of(task, size), _forward)
     return filter_gradient.convolution(task) if filter_gradient.suits(task) else _forward(task, Window.of(task, size))
 
 
@@ -62,54 +52,6 @@ def _as_column(form: Callable[[Task, Window], Compute], task: Task, window: Wind
 
     standing = Window(*(pair[::-1] for pair in astuple(window)))
     return task.through(turned, turned, lambda column: form(column, standing))
-
-
-class _Phase(NamedTuple):
-    """Along one axis of a transposed convolution, every stride-th output, as a forward convolution."""
-
-    outputs: slice
-    taps: range
-    start: int
-
-
-def _transposed(task: Task, window: Window) -> Compute | None:
-    def phases(count: int, size: int, stride: int, dilation: int, start: int) -> list[_Phase | None]:
-        found: list[_Phase | None] = []
-        for first in range(min(stride, count)):
-            last = max((tap for tap in range(size) if (first + start - tap * dilation) % stride == 0), default=-1)
-            taps = range(last, -1, -stride // gcd(stride, dilation))
-            offset = (last * dilation - first - start) // stride
-            found.append(_Phase(slice(first, None, stride), taps, offset) if taps else None)
-        return found
-
-    axes = list(map(phases, (1, *task.output_shape[2:])[-2:], *astuple(window)))
-    if not all(map(all, axes)):
-        return None
-    dilations = tuple(dilation // gcd(stride, dilation) for stride, dilation in zip(window.strides, window.dilations))
-    parts = [_one_phase(task, dilations, *pair) for pair in product(*(filter(None, axis) for axis in axes))]
-
-    def compute(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        for part in parts:
-            part(inputs, outputs)
-
-    return compute
-
-
-def _one_phase(task: Task, dilations: tuple[int, ...], rows: _Phase, columns: _Phase) -> Compute:
-    window = Window((len(rows.taps), len(columns.taps)), (1, 1), dilations, (rows.start, columns.start))
-
-    def operands(arrays: Sequence[Any]) -> list[Any]:
-        x, weights, bias = (None if x is None else as_picture(x) for x in arrays)
-        if weights is not None:
-            taken = weights[..., rows.taps.start :: rows.taps.step, columns.taps.start :: columns.taps.step]
-            swapped = taken.reshape(vars(task.op)["group_count"], -1, *taken.shape[1:]).swapaxes(1, 2)
-            weights = swapped.reshape(-1, *swapped.shape[2:])
-        return [x, weights, bias]
-
-    def results(arrays: Sequence[Any]) -> list[Any]:
-        return [as_picture(arrays[0])[..., rows.outputs, columns.outputs]]
-
-    return task.through(operands, results, lambda forward: _forward(forward, window))
 
 
 def _unrolled(task: Task, window: Window) -> Compute:

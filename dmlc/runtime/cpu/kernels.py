@@ -11,7 +11,7 @@ import dmlc.ops  # noqa: F401
 from dmlc.dml import memory, schema
 from dmlc.dml.desc import OperatorDesc
 from dmlc.op import op_from_desc
-from dmlc.runtime.cpu import image_kernels, normalization
+from dmlc.runtime.cpu import movement, normalization, pooling
 from dmlc.runtime.cpu.blockwise import blockwise
 from dmlc.runtime.cpu.convolution import convolution
 from dmlc.runtime.cpu.matrix import gemm
@@ -23,17 +23,17 @@ Kernel = Callable[[Sequence[np.ndarray | None], Sequence[np.ndarray | None]], No
 _FAST_KERNELS: dict[str, Callable[[Task], Compute | None]] = {
     "convolution": convolution,
     "gemm": gemm,
-    "max_pooling": image_kernels.max_pooling,
-    "max_pooling_grad": image_kernels.max_pooling_gradient,
+    "max_pooling": pooling.max_pooling,
+    "max_pooling_grad": pooling.max_pooling_gradient,
     "mean_variance_normalization": normalization.instance_normalization,
     "batch_normalization_training": normalization.batch_normalization_training,
     "batch_normalization_training_grad": normalization.batch_normalization_training_grad,
     "reduce": normalization.reduce,
-    "depth_to_space": image_kernels.between_depth_and_space,
-    "space_to_depth": image_kernels.between_depth_and_space,
-    "split": image_kernels.split,
-    "join": image_kernels.join,
-    "padding": image_kernels.padding,
+    "depth_to_space": movement.between_depth_and_space,
+    "space_to_depth": movement.between_depth_and_space,
+    "split": movement.split,
+    "join": movement.join,
+    "padding": movement.padding,
 }
 
 
