@@ -101,9 +101,8 @@ class Convolution(Windowed):
         """A convolution too: the batch serves as its channels, and strides and dilations change places."""
         swap = (1, 0, *range(2, swept.rank))
         if mirrored := self._mirrored(shape, swept, result):
-            return transpose(
-                b, mirrored._filter_gradient(b, result, swept, (shape[1], shape[0], *shape[2:])), axes=swap
-            )
+            swapped = mirrored._filter_gradient(b, result, swept, tuple(shape[axis] for axis in swap))
+            return transpose(b, swapped, axes=swap)
         batch, sizes = swept.shape[0], swept.shape[2:]
         grouped = reshape(b, swept, shape=(batch, self.group_count, shape[1], *sizes))
         channels_first = transpose(b, grouped, axes=(2, 1, 0, *range(3, grouped.rank)))

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from dmlc.builder import Builder
-from dmlc.dims import Expr, hint
+from dmlc.dims import Expr, hint, hints
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.convolution import Convolution
 from dmlc.ops.movement import Padding
@@ -98,7 +98,10 @@ def _refusal(node: Node, op: Convolution, match: Match) -> str | None:
         return "its filter's sizes are not fixed"
     # Multiply-adds for each pair of channels and each low-resolution position.
     before = prod(window_of(node)) * (prod(len(axis.taps) for axis in match.axes) if op.direction == "forward" else 1)
-    after = prod(axis.taps.shape[0] * axis.taps.shape[1] for axis in match.axes)
+    after: float = prod(axis.taps.shape[0] * axis.taps.shape[1] for axis in match.axes)
+    if node.operands[1].data is None:  # Then every run makes the new filter.
+        batch, _, *sizes = hints(match.source.shape)
+        after *= 1 + prod(window_of(node)) / max(batch * prod(sizes), 1)
     widens = hint(node.output.shape[1]) > hint(match.source.shape[1]) and op.direction == "forward"
     if after > before or (after == before and widens):
         return "it would not be cheaper at low resolution"

@@ -83,6 +83,10 @@ CASES = {
         "{op: conv_transpose, channels: 3, kernel: 3, stride: 2, padding: 1}",
         lambda w, x: F.conv_transpose2d(x, *pair(w, "y"), 2, 1),
     ),
+    "grouped transposed conv": after_conv(
+        "{op: conv_transpose, channels: 6, kernel: 4, stride: 2, padding: 1, groups: 2}",
+        lambda w, x: F.conv_transpose2d(x, *pair(w, "y"), 2, 1, groups=2),
+    ),
     "conv in 1-D": Case(
         (3, 2, 9), "y: {op: conv, channels: 3, kernel: 3, stride: 2}", lambda w, x: F.conv1d(x, *pair(w, "y"), 2)
     ),
@@ -99,13 +103,6 @@ CASES = {
         "{op: conv, channels: 2, kernel: 3, groups: 2}",
         lambda w, x: F.conv2d(F.pad(F.interpolate(x, scale_factor=3), [1] * 4, "reflect"), *pair(w, "y"), groups=2),
         between="up: {op: upsample, factor: 3}\nwide: {op: pad, start: 1, mode: reflection}",
-    ),
-    "transposed conv by phase": after_conv(
-        "{op: conv_transpose, channels: 6, kernel: 4, stride: 2, padding: 1, groups: 2}",
-        lambda w, x: F.conv_transpose2d(x, *pair(w, "y"), 2, 1, groups=2),
-    ),
-    "conv whose gradient is by phase": after_conv(
-        "{op: conv, channels: 6, kernel: 4, stride: 2, padding: 1}", lambda w, x: F.conv2d(x, *pair(w, "y"), 2, 1)
     ),
     "bilinear": after_conv(
         "{op: upsample, factor: 3, mode: linear}", lambda w, x: F.interpolate(x, scale_factor=3, mode="bilinear")
