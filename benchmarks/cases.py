@@ -1,7 +1,5 @@
 """The models that are timed, with their sizes and inputs."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 python -m benchmarks.compiling --models DIR
 """
 
-from __future__ import annotations
-
 import gc
 import subprocess
 import sys

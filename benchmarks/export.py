@@ -3,8 +3,6 @@
 python -m benchmarks.export --models DIR
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from time import perf_counter
 

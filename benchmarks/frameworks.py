@@ -4,8 +4,6 @@ The peers get the model as a careful user would write it for inference: batch no
 layer norm, GELU and attention as single calls, and pictures channels-last.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

@@ -3,8 +3,6 @@
 python -m benchmarks.long_run --device cuda
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter

@@ -6,8 +6,6 @@
 Every contestant has a process of its own. They compile side by side, and are then timed one at a time.
 """
 
-from __future__ import annotations
-
 import json
 import multiprocessing
 import os

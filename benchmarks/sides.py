@@ -1,7 +1,5 @@
 """Each contestant: it prepares a case, and gives its output and a way to run a batch."""
 
-from __future__ import annotations
-
 import io
 import os
 import warnings

@@ -6,8 +6,6 @@ Every side starts from the same weights, and their losses are compared first. A 
 it takes a batch from NumPy, updates the weights as the spec's `train:` section says, and returns the loss.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from time import perf_counter
 

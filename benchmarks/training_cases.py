@@ -1,7 +1,5 @@
 """The models whose training is timed: each spec in graphs/ beside the same model as a PyTorch user would write it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

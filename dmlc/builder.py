@@ -1,11 +1,9 @@
 """Builds graphs, for frontends, conveniences and passes alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,13 +17,11 @@ from dmlc.host import expect_memory
 from dmlc.op import OPS, Op
 from dmlc.tensor import DType, TensorType
 
-LayerFunction = TypeVar("LayerFunction", bound=Callable[..., Any])
-
 # Conveniences by name. They expand into operators as the graph is built.
 LAYERS: dict[str, Callable[..., Any]] = {}
 
 
-def layer(function: LayerFunction) -> LayerFunction:
+def layer[LayerFunction: Callable[..., Any]](function: LayerFunction) -> LayerFunction:
     """Offer `function(b, *inputs, **fields)` to specs under its name, less any trailing underscore.
 
     Its positional parameters are the inputs, and its keyword-only ones the fields.

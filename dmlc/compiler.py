@@ -1,7 +1,5 @@
 """From a model to a Program."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

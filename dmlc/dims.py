@@ -6,8 +6,6 @@ guard that is checked when the graph is created at another size. `==` only compa
 peeks at the default for decisions that affect speed alone.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import gcd, prod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from dmlc.errors import Error, Origin
 
@@ -34,7 +32,7 @@ class Factor(NamedTuple):
     quotient: tuple[Size, Size] | None = None
 
 
-_Terms: TypeAlias = dict[tuple[Factor, ...], int]
+type _Terms = dict[tuple[Factor, ...], int]
 
 
 class Expr:
@@ -108,8 +106,9 @@ class Expr:
         return render(self)
 
 
-Size: TypeAlias = int | Expr
-Shape: TypeAlias = tuple[Size, ...]
+# Not `type` statements, which would hide them from the code that reads a field by its annotation.
+Size = int | Expr
+Shape = tuple[Size, ...]
 
 
 def symbol(name: str, default: int) -> Expr:

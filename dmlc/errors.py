@@ -1,7 +1,5 @@
 """Source positions, and the errors and warnings that point at them."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Reading and writing files so that a failure is explained and loses nothing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress

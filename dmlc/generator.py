@@ -1,7 +1,5 @@
 """From a model to a folder of generated files."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The intermediate representation. A graph is never changed: a pass makes a new one that shares nodes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

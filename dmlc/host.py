@@ -3,8 +3,6 @@
 Windows refuses such an allocation itself. Linux grants it, and kills the process when the pages are touched.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator

@@ -1,10 +1,8 @@
 """The base of every operator: its fields, its types, its meaning and its DirectML descs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from dmlc.dims import Size
 from dmlc.dml import schema
@@ -17,8 +15,8 @@ if TYPE_CHECKING:
     from dmlc.graph import Node, Value
 
 # A NumPy array or a PyTorch tensor, and the array API namespace that goes with it.
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
+type Array = Any
+type Namespace = Any
 
 OPS: dict[str, type[Op]] = {}
 OP_BY_DML_TYPE: dict[str, type[Op]] = {}

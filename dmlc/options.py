@@ -1,8 +1,7 @@
 """What a compilation is asked for: the options shared by the API and the command line."""
 
-from __future__ import annotations
-
 import re
+from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from inspect import signature
@@ -54,7 +53,8 @@ def choice(what: str, value: object, choices: Collection[str]) -> str:
 
 def expect_settings(given: Collection[str], *takers: Callable[..., Any]) -> None:
     """Refuse a keyword that none of `takers` names. Python's own refusal would name a function deep inside."""
-    parameters = [parameter for taker in takers for parameter in signature(taker).parameters.values()] if given else []
+    signatures = [signature(taker, annotation_format=Format.FORWARDREF) for taker in takers] if given else []
+    parameters = [parameter for found in signatures for parameter in found.parameters.values()]
     known = [parameter.name for parameter in parameters if parameter.default is not parameter.empty]
     for name in given:
         if name not in known:

@@ -1,7 +1,5 @@
 """Images: what a tensor's values mean as colours, and how a frame's pixels lie in memory."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

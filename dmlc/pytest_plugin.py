@@ -1,7 +1,5 @@
 """Collects specs as tests. Pytest loads this in every run, so it imports the compiler only once it meets a spec."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cached_property

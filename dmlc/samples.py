@@ -1,7 +1,5 @@
 """Sets of inputs that a model names, for its tests and for calibration: files, pictures, numbers or a seed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

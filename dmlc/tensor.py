@@ -1,7 +1,5 @@
 """Data types, shapes and strides."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Tunes a model for a device: tries one change at a time, and keeps each that is faster and gives the same outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path

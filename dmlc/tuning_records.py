@@ -1,7 +1,5 @@
 """The tuning records that lie beside a model."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path

@@ -7,8 +7,6 @@ The corpus folder is seeded with valid files, and further options are libFuzzer'
 this has found, and mutates the same seeds without atheris.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

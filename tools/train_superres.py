@@ -7,8 +7,6 @@ Options that this script does not know go to `dmlc train`. The pictures come wit
 gives each of those trained on as public domain or CC0.
 """
 
-from __future__ import annotations
-
 import argparse
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """The command line. Each command is a module of `commands` with a click command named `command`."""
 
-from __future__ import annotations
-
 import io
 import os
 import signal

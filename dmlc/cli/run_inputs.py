@@ -1,7 +1,5 @@
 """The files that `dmlc run` reads."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """The files that `dmlc run` writes. None takes its place until all are whole."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from collections import deque

@@ -1,7 +1,5 @@
 """Holds a Program to DirectML's documented rules, which DirectML itself reports only as E_INVALIDARG."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """DirectML's tensor and operator descs, as plain values."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Tensor descs applied to host memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

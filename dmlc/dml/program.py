@@ -1,11 +1,9 @@
 """The Program: everything that an emitter or a device needs, and nothing of how it was derived."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import IO, Any, Literal, NamedTuple, TypeVar
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +13,6 @@ from dmlc.errors import DeviceError, Error, Origin, did_you_mean, hinted
 from dmlc.pixels import Image, Pixels
 from dmlc.tensor import DType
 
-T = TypeVar("T")
 Role = Literal["input", "output", "weight", "shared", "intermediate"]
 
 # The desc type of a call to a Python function. Such an operator is alone in its partition.
@@ -259,7 +256,7 @@ class Program:
             return self.recompile(defaults=dims)
 
 
-def specialize(item: T, dims: Mapping[str, int]) -> T:
+def specialize[T](item: T, dims: Mapping[str, int]) -> T:
     """A copy of a variant, port or desc with every size worked out."""
     if not dims:
         return item

@@ -4,8 +4,6 @@ A record is `[kind, content]`: a dataclass of the Program with its fields, a siz
 fields, a list is a tuple, `{"at": n}` is a record, `{"dtype": name}` a DType and `{"map": {...}}` a mapping.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass

@@ -1,7 +1,5 @@
 """A Program as one file: a fixed prefix, a table of records in JSON, and the arrays. It holds no code."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

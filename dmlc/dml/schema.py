@@ -1,7 +1,5 @@
 """DirectML's operator structs and enums, read from the generated tables.json."""
 
-from __future__ import annotations
-
 import json
 import re
 from functools import cache

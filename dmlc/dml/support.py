@@ -1,7 +1,5 @@
 """The feature level from which DirectML documents a desc as supported."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from dmlc.dml import schema

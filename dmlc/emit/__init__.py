@@ -4,16 +4,12 @@ Each target is a package here with `emit(program, *, name, ...)`, which gives it
 needs the model compiled in a certain way also has `compile_settings(settings)`.
 """
 
-from __future__ import annotations
-
-from typing import TypeAlias
-
 from dmlc.dml.program import Program
 from dmlc.errors import Unsupported
 
 TARGETS = ("cpp", "pydirectml", "onnx", "program")
 
-Files: TypeAlias = dict[str, str | bytes]
+type Files = dict[str, str | bytes]
 
 
 def refuse_host_partitions(program: Program, target: str) -> None:

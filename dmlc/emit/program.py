@@ -1,7 +1,5 @@
 """Writes a Program as the one file that `dmlc.load` and `dmlc run` read."""
 
-from __future__ import annotations
-
 import io
 import re
 

@@ -1,7 +1,5 @@
 """What the emitters share: templates, and users' names made safe for source code."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -3,8 +3,6 @@
 That takes linear time, and reads the same at a thousand nodes as at ten.
 """
 
-from __future__ import annotations
-
 from heapq import heappop, heappush
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A compilation as one self-contained HTML page."""
 
-from __future__ import annotations
-
 from dmlc.compiler import Compilation
 from dmlc.explain import text
 from dmlc.explain.drawing import ROW_HEIGHT, draw

@@ -1,7 +1,5 @@
 """A compilation as plain data, which is both the JSON output and the source of the text and the page."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """A summary as tables, and those as text for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple

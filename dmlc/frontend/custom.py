@@ -1,7 +1,5 @@
 """Operators that the caller of `dmlc.compile` supplies. A model can name one, but never bring its own code."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Hands a model to the frontend for its format."""
 
-from __future__ import annotations
-
 from dmlc.frontend.model import Model, Request
 
 

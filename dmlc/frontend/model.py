@@ -1,7 +1,5 @@
 """What a frontend is asked for, and what it delivers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral

@@ -1,7 +1,5 @@
 """Reads files of named arrays. No format here can run code."""
 
-from __future__ import annotations
-
 import json
 import struct
 from collections.abc import Iterator

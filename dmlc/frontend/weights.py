@@ -1,7 +1,5 @@
 """Hands out a model's weights by name, checked against the shapes that the graph infers."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Mapping
 from math import prod

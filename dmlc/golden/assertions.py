@@ -1,7 +1,5 @@
 """Assertions for users' own tests, under any test runner."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any

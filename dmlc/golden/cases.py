@@ -1,7 +1,5 @@
 """Finds models, and the cases that each lists."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields

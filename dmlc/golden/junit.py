@@ -1,7 +1,5 @@
 """Outcomes as JUnit XML, for CI."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Records a case from the graph as written, in float64."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 

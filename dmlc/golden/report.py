@@ -1,7 +1,5 @@
 """The page that shows why tests failed."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Sequence

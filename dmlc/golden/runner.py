@@ -1,7 +1,5 @@
 """Runs a model's cases on every target, and records them anew."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

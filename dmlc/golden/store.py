@@ -1,7 +1,5 @@
 """Golden files. All of a model's cases are in one .npz, so one rename replaces them or nothing does."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """One model under test: its cases, its goldens and its compiled targets."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The variants that a model is tested in, from as few compilations as possible."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product

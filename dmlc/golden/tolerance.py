@@ -1,7 +1,5 @@
 """How close a result must be, and how close it is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A value keeps its name for as long as it keeps its numbers, so graphs are compared name by name.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise

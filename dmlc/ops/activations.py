@@ -1,7 +1,5 @@
 """Element-wise activations."""
 
-from __future__ import annotations
-
 from math import pi, sqrt
 
 from dmlc.builder import Builder, Initial, layer

@@ -1,7 +1,5 @@
 """Element-wise arithmetic. Each row has the formula, then its derivative; see `pointwise.define`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

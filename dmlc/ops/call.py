@@ -1,7 +1,5 @@
 """A call to a Python function, which the session makes on the host between two partitions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

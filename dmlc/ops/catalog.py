@@ -1,7 +1,5 @@
 """What each operator and convenience takes, for validation, the JSON Schema and the reference page."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,5 @@
 """Limiting values to a range."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

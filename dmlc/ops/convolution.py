@@ -1,7 +1,5 @@
 """Convolution, forward and transposed, in one to three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal

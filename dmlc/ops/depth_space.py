@@ -1,7 +1,5 @@
 """Trading channels for pixels, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal
 

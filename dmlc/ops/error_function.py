@@ -1,7 +1,5 @@
 """The error function, which neither NumPy nor the array API has."""
 
-from __future__ import annotations
-
 import math
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Evaluates a graph node by node from the operators' own definitions: the reference for every device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 

@@ -4,10 +4,8 @@ Besides these aliases, a field may be an `int`, `float`, `bool`, `str`, `Size`, 
 `Op` (an activation), a tuple of any of them, or a union.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -19,14 +17,14 @@ from dmlc.op import Op
 from dmlc.tensor import DType, TensorType, normalize_axis
 
 # In a spec, one number stands for a tuple of one.
-Ints: TypeAlias = tuple[int, ...]
-Floats: TypeAlias = tuple[float, ...]
+Ints = tuple[int, ...]
+Floats = tuple[float, ...]
 # A DML_SCALAR_UNION: an integer stays exact.
-Number: TypeAlias = int | float
+Number = int | float
 # Inline numbers, nested to any depth.
-Data: TypeAlias = Annotated[Any, "data"]
+Data = Annotated[Any, "data"]
 # What `Builder.parameter` takes: true, false, a weight's name or inline numbers.
-Parameter: TypeAlias = Annotated[Any, "parameter"]
+Parameter = Annotated[Any, "parameter"]
 
 
 def per_axis(what: str, values: Any, count: int) -> tuple[Any, ...]:

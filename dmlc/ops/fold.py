@@ -1,7 +1,5 @@
 """Cuts an image into patches, and adds patches back into an image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

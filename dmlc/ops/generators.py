@@ -1,7 +1,5 @@
 """Operators that make values rather than transform them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, Literal, Self

@@ -3,8 +3,6 @@
 DirectML wants one rank for the input, the indices and the output. The layers take NumPy's ranks and pad them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

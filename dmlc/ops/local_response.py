@@ -1,7 +1,5 @@
 """Local response normalisation and its gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

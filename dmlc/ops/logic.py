@@ -1,7 +1,5 @@
 """Comparisons, Boolean and bitwise operators, and selection. A Boolean is a uint8 that holds 0 or 1."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

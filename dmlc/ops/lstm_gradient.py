@@ -4,8 +4,6 @@ The output holds every hidden state, so the gates of all steps come back from tw
 the gradient itself are worked out a step at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any

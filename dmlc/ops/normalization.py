@@ -1,7 +1,5 @@
 """DirectML's normalisations and their gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """PyTorch's normalisation layers, with its names for their weights."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.builder import Builder, Initial, layer

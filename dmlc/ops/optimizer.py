@@ -1,7 +1,5 @@
 """DirectML's own optimiser."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.builder import Builder

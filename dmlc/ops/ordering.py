@@ -1,7 +1,5 @@
 """Operators for which the order along an axis matters: ranking, running totals and reversal."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal

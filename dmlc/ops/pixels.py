@@ -1,7 +1,5 @@
 """Pixels to tensors and back, as ordinary operators, with Windows ML's arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

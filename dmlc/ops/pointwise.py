@@ -1,7 +1,5 @@
 """What all element-wise operators share, and the table rows that define the regular ones."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal

@@ -1,7 +1,5 @@
 """Pooling, unpooling and their gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import repeat

@@ -1,7 +1,5 @@
 """Converting between floats and quantised integers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

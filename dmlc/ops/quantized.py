@@ -1,7 +1,5 @@
 """Arithmetic on quantised integers. Sums of products are exact."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, ClassVar

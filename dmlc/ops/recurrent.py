@@ -1,7 +1,5 @@
 """DirectML's recurrent operators. Each writes its step once, for arrays and for unrolling into a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 

@@ -1,7 +1,5 @@
 """PyTorch's recurrent layers, with its names for their weights and its order of gates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal
 

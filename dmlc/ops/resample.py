@@ -1,7 +1,5 @@
 """Resampling and its gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import gcd
 from typing import Any, Literal, NamedTuple, Self

@@ -1,7 +1,5 @@
 """Pooling over regions of interest."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -162,7 +160,7 @@ class RoiAlign(_Aligned):
         return TensorType(x.dtype, (self._check(x, regions, batches), x.shape[1], *self.output_size))
 
     def compute(self, xp: Namespace, x: Array, regions: Array, batches: Array) -> Array:
-        reduce = np.mean if self.reduction_function == "average" else np.max
+        reduce: Any = np.mean if self.reduction_function == "average" else np.max
         found = self._regions(x.shape, self.output_size, regions, batches)
         return np.stack(
             [

@@ -1,7 +1,5 @@
 """Slicing and splitting."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Softmax and its relatives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

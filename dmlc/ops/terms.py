@@ -1,7 +1,5 @@
 """Graph values with Python's operators, so that gradients and decompositions read as formulas."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Picks the DirectML operator that stands for a node."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Container
 from typing import NamedTuple
 

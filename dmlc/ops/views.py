@@ -1,7 +1,5 @@
 """Reshape, transpose and broadcast. They are no DirectML operators: lowering turns them into strides."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

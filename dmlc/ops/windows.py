@@ -1,11 +1,9 @@
 """The geometry of sliding windows, for convolution, pooling and folding."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from dmlc.builder import Builder
 from dmlc.dims import Shape, Size, ceil_div
@@ -16,7 +14,7 @@ from dmlc.ops.fields import Ints, expect, expect_positive, per_axis
 from dmlc.ops.views import squeeze, unsqueeze
 
 # One number, one per axis, or all the starts and then all the ends.
-Padding: TypeAlias = Literal["same", "valid"] | Shape
+Padding = Literal["same", "valid"] | Shape
 
 # The fields with a value for each spatial axis, and the value that leaves an axis as it is.
 _NEUTRAL = {"window_size": 1, "window_sizes": 1, "strides": 1, "dilations": 1}

@@ -1,7 +1,5 @@
 """Self-contained HTML pages. Everything that a template prints is escaped, and a page can load nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined

@@ -1,7 +1,5 @@
 """What a pass is told, and where it records what it did."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

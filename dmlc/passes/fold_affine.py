@@ -1,7 +1,5 @@
 """Folds batch norms, scales and shifts by constants into the weights of the operator beside them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -67,7 +65,7 @@ def _after_convolution(b: Rewriter, host: Node, affine: Affine) -> Value | None:
     if weights.data is None or (bias and bias.data is None) or not affine.varies_only_along(1):
         return None
     per_channel = (1, host.output.shape[1]) + (1,) * (weights.rank - 2)
-    scale = np.broadcast_to(affine.scale, per_channel)  # type: ignore[arg-type]
+    scale = np.broadcast_to(affine.scale, per_channel)
     grouped = weights.data.reshape(op.group_count, -1, *weights.data.shape[1:])
     along_outputs = (op.group_count, -1, 1) if op.direction == "forward" else (op.group_count, 1, -1)
     scaled = _scaled(b, weights, grouped, scale.reshape(along_outputs + (1,) * (weights.rank - 2)))

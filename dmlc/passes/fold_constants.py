@@ -1,7 +1,5 @@
 """Computes now whatever does not depend on an input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 

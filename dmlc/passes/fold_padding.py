@@ -1,7 +1,5 @@
 """Lets a convolution do the zero padding that comes just before it."""
 
-from __future__ import annotations
-
 from operator import add
 
 from dmlc.graph import Graph, Node

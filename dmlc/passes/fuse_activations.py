@@ -1,7 +1,5 @@
 """Moves an activation into the operator before it, where DirectML allows that."""
 
-from __future__ import annotations
-
 from dmlc.errors import Unsupported
 from dmlc.graph import Graph, Node
 from dmlc.ops.versions import choose_version

@@ -1,7 +1,5 @@
 """Chooses how each value lies in memory. Shapes stay NCHW; only strides change."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dmlc.graph import Graph, Value

@@ -1,7 +1,5 @@
 """Common-subexpression removal: the same operator on the same inputs is computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from dmlc.graph import Graph, Node, Value

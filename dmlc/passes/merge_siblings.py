@@ -1,7 +1,5 @@
 """Runs the convolutions or matrix products that read one input as one wider operator, such as Q, K and V."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -82,8 +80,9 @@ def _merged(b: Rewriter, family: Sequence[Sibling]) -> tuple[Value, ...]:
     x, dtype = b.replaced.get(first.operands[0], first.operands[0]), first.output.dtype
     axis = 1 if isinstance(op, Gemm) and op.trans_b == "none" else 0
     with b.at(first.name, first.origin):
-        joined = np.concatenate([sibling.node.operands[1].data for sibling in family], axis)
-        inputs = [x, b.constant(joined, dtype, "+".join(sibling.node.operands[1].name for sibling in family))]
+        weights = [sibling.node.operands[1] for sibling in family]
+        joined = np.concatenate([np.asarray(weight.data) for weight in weights], axis)
+        inputs = [x, b.constant(joined, dtype, "+".join(weight.name for weight in weights))]
         if any(sibling.node.inputs[2] for sibling in family):
             inputs.append(b.constant(np.concatenate(list(map(_bias, family))), dtype, f"{first.name}.bias"))
         y = b.op(op.name, *inputs, **vars(op))

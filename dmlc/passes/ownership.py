@@ -4,8 +4,6 @@ DirectML reads a weight that it owns once, at initialization, into a layout of i
 then be released. A weight that the app owns is bound at every dispatch, and may change between them.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from fnmatch import fnmatchcase
 

@@ -1,7 +1,5 @@
 """Questions about nodes and values that several passes ask."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

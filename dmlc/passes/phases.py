@@ -1,7 +1,5 @@
 """One convolution that computes several neighbouring outputs, its phases, as extra channels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 from math import prod

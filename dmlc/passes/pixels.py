@@ -1,10 +1,7 @@
 """Gives a graph pixels for inputs and outputs, where the options ask for them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from dmlc.dml.program import Port
 from dmlc.errors import Error, did_you_mean
@@ -13,8 +10,6 @@ from dmlc.ops.pixels import complete, frames_type, to_frames, to_tensor
 from dmlc.options import EVERY_IMAGE, Options
 from dmlc.passes.rewrite import Rewriter
 from dmlc.pixels import Pixels
-
-T = TypeVar("T")
 
 
 def convert_pixels(graph: Graph, options: Options) -> Graph:
@@ -57,7 +52,7 @@ def _pixel_port(port: Port, asked: Pixels) -> Port:
     return replace(port, **changes, target_layout=False, value_range=(0, 1) if dtype.is_float else (0, 255))  # type: ignore[arg-type]
 
 
-def _by_port(choices: Mapping[str, T], ports: Sequence[Port]) -> dict[Port, T]:
+def _by_port[T](choices: Mapping[str, T], ports: Sequence[Port]) -> dict[Port, T]:
     """A choice without a name is for the marked ports or, if none is, for all that can hold images."""
     names = [port.name for port in ports]
     for name in choices.keys() - {EVERY_IMAGE, *names}:

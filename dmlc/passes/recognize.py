@@ -1,7 +1,5 @@
 """Finds layer norm, GELU and the swishes where an exporter has spelled them out."""
 
-from __future__ import annotations
-
 import math
 
 from dmlc.graph import Graph, Node, Value

@@ -1,7 +1,5 @@
 """Turns product, softmax and product into DirectML's attention operator, on targets that have one."""
 
-from __future__ import annotations
-
 from dmlc.dml import schema
 from dmlc.graph import Graph, Node, Value
 from dmlc.ops.matrix import Gemm

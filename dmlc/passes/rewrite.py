@@ -1,9 +1,6 @@
 """Applies a rule to every node of a graph, in one sweep."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from dmlc.builder import Builder
 from dmlc.dims import blame, same_shape
@@ -11,7 +8,7 @@ from dmlc.errors import Error, located
 from dmlc.graph import Graph, Node, Value
 from dmlc.op import OPS
 
-Replacement: TypeAlias = Value | Sequence[Value | None] | None
+type Replacement = Value | Sequence[Value | None] | None
 
 
 class Rewriter(Builder):
@@ -34,7 +31,7 @@ class Rewriter(Builder):
         self.uses[new] += self.uses[old]
 
     def _reconnected(self, node: Node) -> Node:
-        if self.replaced.keys().isdisjoint(node.inputs):
+        if self.replaced.keys().isdisjoint(filter(None, node.inputs)):
             return node
         copy = Node(node.name, node.op, tuple(x and self.replaced.get(x, x) for x in node.inputs), (), node.origin)
         copy.outputs = tuple(Value(value.name, value.type, copy) for value in node.outputs)
@@ -72,7 +69,7 @@ class Rewriter(Builder):
             self._replace(old, new)
 
 
-Rule: TypeAlias = Callable[[Rewriter, Node], Replacement]
+type Rule = Callable[[Rewriter, Node], Replacement]
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:

@@ -1,7 +1,5 @@
 """Small algebraic rules, each of which removes an operator or a weight."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dmlc.graph import Graph, Node, Value

@@ -1,7 +1,5 @@
 """Cuts a graph that is too large for one DirectML dispatch."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dmlc.dims import hint

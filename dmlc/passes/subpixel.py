@@ -5,8 +5,6 @@ each axis. All outputs of one phase are the same small filter applied to the low
 convolution computes every phase as extra channels, and a depth-to-space interleaves them.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from math import prod
 

@@ -1,7 +1,5 @@
 """What must be true of a graph after every pass."""
 
-from __future__ import annotations
-
 from dmlc.dims import hints
 from dmlc.errors import Error
 from dmlc.graph import Graph, Node

@@ -4,8 +4,6 @@ Matrix units work on 16 or more channels at a time, and most of that is wasted o
 2x2 block of outputs at once makes the output four times as deep, and a space-to-depth does so for the input.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from dmlc.dims import equal, hint

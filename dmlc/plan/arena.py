@@ -1,7 +1,5 @@
 """Packs intermediate tensors into one block of memory, for the devices that manage their own."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

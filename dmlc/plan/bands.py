@@ -1,7 +1,5 @@
 """How each operator computes a band of output rows from a band of input rows, with exact halos."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Turns nodes into DirectML operators, and views into the strides on their edges."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Works out what each partition reads and writes: the one list from which both binding tables derive."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dmlc.dml.program import Buffer, Operator, Partition

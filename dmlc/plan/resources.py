@@ -4,8 +4,6 @@ DirectML sizes its own resources only once a graph is compiled on a device. The 
 `directml` device and the C++ runtime apply at creation, are in RESOURCE_RULES.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 

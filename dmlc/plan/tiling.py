@@ -4,8 +4,6 @@ Each band is a partition, so DirectML's temporary resource need only hold one. A
 live data in its gaps, so the bands are put together with JOIN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise

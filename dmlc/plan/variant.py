@@ -1,7 +1,5 @@
 """Assembles one variant of a Program."""
 
-from __future__ import annotations
-
 from dmlc.dml import contract
 from dmlc.dml.program import Variant
 from dmlc.graph import Graph

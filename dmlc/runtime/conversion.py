@@ -4,8 +4,6 @@ They serve where the conversion cannot join the Program's own graph, or where it
 not compiled again for each size of photo.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

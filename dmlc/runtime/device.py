@@ -1,17 +1,15 @@
 """What a session needs of a device: memory, and a queue that does its work in order."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from dmlc.dml.program import Capabilities, Variant
 
 # A device's own handle to a run of bytes. Dropping the last reference frees it once queued work is done.
-Memory: TypeAlias = Any
+type Memory = Any
 
 
 class Executable(ABC):

@@ -1,7 +1,5 @@
 """Opens a device by name."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from importlib import import_module
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs a variant one operator at a time, to time each or to see what it makes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from time import perf_counter
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Pictures as callers have them: files, Pillow images, arrays, and raw frames from cameras and decoders."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from operator import index

@@ -1,7 +1,5 @@
 """Picture files and Pillow images, to and from arrays of bytes."""
 
-from __future__ import annotations
-
 import os
 from contextlib import nullcontext
 from pathlib import Path

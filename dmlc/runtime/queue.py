@@ -1,21 +1,17 @@
 """Puts the work of all sessions and threads on one device into one order."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import RLock
-from typing import Any, TypeVar
+from typing import Any
 
 from dmlc.errors import DeviceError, Error
 from dmlc.host import out_of_memory
 from dmlc.runtime.device import Device, Executable
 
-T = TypeVar("T")
 
-
-class Pending(Future[T]):
+class Pending[T](Future[T]):
     """A future that can also be awaited. Its work is queued already, so it cannot be cancelled."""
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -55,7 +51,7 @@ class Queue:
         if isinstance(error, Exception) and not isinstance(error, Error):
             raise _explained(error)
 
-    def defer(self, work: Callable[[], T]) -> Callable[[], T]:
+    def defer[T](self, work: Callable[[], T]) -> Callable[[], T]:
         """Leave `work` to whoever holds the queue next. Gives a function that sees it done, and has its result."""
         outcome: Future[T] = Future()
         self._deferred.append((outcome, work))
@@ -68,7 +64,7 @@ class Queue:
 
         return result
 
-    def finish_later(self, finish: Callable[[], T]) -> Pending[T]:
+    def finish_later[T](self, finish: Callable[[], T]) -> Pending[T]:
         """Calls `finish` on the device's own thread, after all that came before it."""
         pending: Pending[T] = Pending()
         pending.set_running_or_notify_cancel()
@@ -80,7 +76,7 @@ class Queue:
             self._last.result()
 
 
-def _resolve(future: Future[T], work: Callable[[], T]) -> None:
+def _resolve[T](future: Future[T], work: Callable[[], T]) -> None:
     try:
         future.set_result(work())
     except Exception as error:

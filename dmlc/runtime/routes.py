@@ -1,7 +1,5 @@
 """Plans a kind of call: its sizes, the graphs that serve it, and how each input and output lies in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

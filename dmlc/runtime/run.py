@@ -1,7 +1,5 @@
 """One run: finds memory for each input and output, queues the work, and hands back the results."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any
 

@@ -1,13 +1,11 @@
 """Runs a Program on a device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import cycle
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -28,13 +26,13 @@ from dmlc.runtime.state import StateStore
 from dmlc.runtime.tensors import DeviceTensor, Layout, packed_layout
 from dmlc.runtime.values import Pictures, Source, Target, read_input, read_output
 
-Inputs: TypeAlias = Mapping[str, Any]
+type Inputs = Mapping[str, Any]
 # The names of the outputs to return, or where to put some of them.
-Outputs: TypeAlias = Mapping[str, Any] | Collection[str] | None
-PixelChoice: TypeAlias = str | Pixels | Mapping[str, str | Pixels | Literal[False]] | Literal[False] | None
-Dims: TypeAlias = Mapping[str, int] | None
+type Outputs = Mapping[str, Any] | Collection[str] | None
+type PixelChoice = str | Pixels | Mapping[str, str | Pixels | Literal[False]] | Literal[False] | None
+type Dims = Mapping[str, int] | None
 # A shape, or the name of the input or output whose shape, dtype and layout to take.
-Shaped: TypeAlias = Sequence[int] | str
+type Shaped = Sequence[int] | str
 
 _NO_REQUEST = Request()
 

@@ -1,7 +1,5 @@
 """Works out the free dimensions from the sizes that a run is given."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Cuts a variant into parts that a device loads separately, so that the host can act between them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby

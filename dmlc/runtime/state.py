@@ -1,7 +1,5 @@
 """What one run leaves on the device for the next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

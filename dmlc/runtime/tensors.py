@@ -1,7 +1,5 @@
 """Tensors in a device's memory, and their way to and from host arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

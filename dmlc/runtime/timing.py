@@ -1,7 +1,5 @@
 """Times a session: what `dmlc bench` prints."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Mapping
 from statistics import median

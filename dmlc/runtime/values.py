@@ -1,11 +1,9 @@
 """Makes sense of whatever a caller binds to an input or an output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,9 +15,9 @@ from dmlc.runtime.device import Device
 from dmlc.runtime.frames import Frame, is_file_or_pillow, reordered
 from dmlc.runtime.tensors import DeviceTensor, Layout, converted, packed_layout
 
-Source: TypeAlias = np.ndarray | DeviceTensor
+type Source = np.ndarray | DeviceTensor
 # "device" asks for a new device tensor, and None for a new array.
-Target: TypeAlias = np.ndarray | DeviceTensor | list[np.ndarray] | Frame | Literal["device"] | None
+type Target = np.ndarray | DeviceTensor | list[np.ndarray] | Frame | Literal["device"] | None
 
 _DLPACK_CPU = 1
 

@@ -1,7 +1,5 @@
 """Video files, frame by frame, through PyAV."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """What is run on the device, and how it is compared with `cpu`."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Runs checks in another process, so that a crash or a hang in a driver costs one check and not the run."""
 
-from __future__ import annotations
-
 import multiprocessing
 import traceback
 from collections import deque
@@ -61,7 +59,7 @@ class Runner:
         """The worker's next message, or a text that says why there is none."""
         try:
             return pipe.recv() if pipe.poll(self.seconds) else f"there was no answer within {self.seconds:g} s"
-        except (EOFError, OSError):
+        except EOFError, OSError:
             worker.join()
             code = worker.exitcode
             return f"the process ended with {f'signal {-code}' if code < 0 else f'status {code:#x}'}"

@@ -1,7 +1,5 @@
 """Small nodes that between them reach every DirectML operator."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

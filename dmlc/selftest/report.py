@@ -1,7 +1,5 @@
 """The file that a user attaches to a bug report."""
 
-from __future__ import annotations
-
 import json
 import platform
 from collections import Counter

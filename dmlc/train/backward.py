@@ -1,7 +1,5 @@
 """Reverse-mode differentiation. Each operator has its own rule; this walks the graph and adds up the results."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """A run's state in one safetensors file, which is replaced whole or not at all."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

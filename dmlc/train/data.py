@@ -1,7 +1,5 @@
 """Samples: checked against a model, and cut into batches that depend only on the step."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any

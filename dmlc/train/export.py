@@ -1,7 +1,5 @@
 """A training Program for an app, with the map that it needs to find a weight in the packed vectors."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The forward pass of a step: the model's graph again, with its weights as values that can change."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from dmlc.builder import Builder

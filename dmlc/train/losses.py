@@ -1,7 +1,5 @@
 """The losses, each with its own gradient: differentiating their stable forms would go wrong at a logit of 0."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

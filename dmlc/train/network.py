@@ -1,7 +1,5 @@
 """A model as training sees it: where its batch is, what is measured, and which weights may change."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,9 +1,6 @@
 """The update rules of torch.optim, on one vector that holds every trained weight."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +9,7 @@ from dmlc.ops.terms import Term, Terms
 from dmlc.train.recipe import Recipe
 
 # `remember(name, shape, update)` declares state that starts at zero, and gives `update` of its last value.
-Remember: TypeAlias = Callable[[str, Shape, Callable[[Term], Term]], Term]
+type Remember = Callable[[str, Shape, Callable[[Term], Term]], Term]
 
 
 def updated(

@@ -1,7 +1,5 @@
 """Many tensors in one vector, so that an optimiser costs the same few operators however many weights there are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from math import prod

@@ -1,7 +1,5 @@
 """The loss against the step, as SVG."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """The three Programs of training. Each is an ordinary one, with the weights among its state."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial

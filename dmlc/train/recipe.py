@@ -1,7 +1,5 @@
 """How a model is trained: the spec's `train:` section, overridden by the caller."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

@@ -1,7 +1,5 @@
 """A whole run over a data set. Each step follows from the saved state and its number, so a run can resume."""
 
-from __future__ import annotations
-
 import zlib
 from array import array
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Training a step at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from pathlib import Path

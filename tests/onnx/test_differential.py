@@ -32,7 +32,7 @@ def test_free_dimensions_give_the_same_at_other_sizes(seed):
         inputs = {"x": random(*shape)}
         try:
             expected = reference(model, inputs)
-        except (Fail, InvalidArgument, RuntimeException):
+        except Fail, InvalidArgument, RuntimeException:
             assert shape != graph.shapes["x"]
         else:
             assert_close(run(program, inputs), expected, TOLERANCES["fp32"])

@@ -1,7 +1,5 @@
 """dmlc import"""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

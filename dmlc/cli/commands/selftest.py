@@ -1,7 +1,5 @@
 """dmlc selftest"""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatch

@@ -1,7 +1,5 @@
 """A Program as C++: one class, its weights, the runtime header and CMake files."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable
 from pathlib import Path

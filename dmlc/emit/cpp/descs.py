@@ -1,7 +1,5 @@
 """Prints any operator desc as the statements that fill its struct."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model's goldens as a C++ test program and its data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import TYPE_CHECKING

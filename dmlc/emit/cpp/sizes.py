@@ -1,7 +1,5 @@
 """Sizes as C++ expressions, and the checks that make them safe to evaluate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """C++ literals and names."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable

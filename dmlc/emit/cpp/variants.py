@@ -1,7 +1,5 @@
 """A variant as the calls that build it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from textwrap import fill, indent

@@ -1,7 +1,5 @@
 """The weights file: each array once, in logical order, for all variants. The runtime lays it out as it uploads."""
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Writes a Program as an ONNX model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

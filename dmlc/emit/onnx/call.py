@@ -1,10 +1,8 @@
 """One operator being exported. Reading an input turns its strides back into reshapes and transposes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from dmlc.errors import Unsupported
 from dmlc.op import Op
 from dmlc.tensor import DType, TensorType
 
-Converter: TypeAlias = Callable[["Call"], str | Sequence[str | None]]
+type Converter = Callable[[Call], str | Sequence[str | None]]
 CONVERTERS: dict[str, Converter] = {}
 
 

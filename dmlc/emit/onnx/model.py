@@ -1,7 +1,5 @@
 """Assembles the ONNX model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Data movement, indexing, reductions and generators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

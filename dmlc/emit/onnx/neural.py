@@ -1,7 +1,5 @@
 """Convolution, matrix products, pooling, normalisation, resampling and recurrence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

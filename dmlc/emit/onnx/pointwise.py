@@ -1,7 +1,5 @@
 """Element-wise operators and activations, as formulas over ONNX values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

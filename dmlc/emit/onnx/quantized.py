@@ -1,7 +1,5 @@
 """Quantised and integer operators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Collects ONNX nodes, and works out symbolic sizes from the inputs' shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from functools import reduce
 from typing import Any

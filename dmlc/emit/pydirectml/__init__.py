@@ -1,7 +1,5 @@
 """A Program as a Python module for Microsoft's pydirectml bindings."""
 
-from __future__ import annotations
-
 import io
 import keyword
 import zipfile

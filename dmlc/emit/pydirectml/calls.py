@@ -1,7 +1,5 @@
 """Each DirectML operator that the bindings can express, as a call of theirs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Which results ONNX types as bool. DirectML has only UINT8, but casts, masks and outputs need to know."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from dmlc.frontend.onnx.call import Item

@@ -6,13 +6,12 @@ one parameter serves for what is an attribute in one opset and an input in the n
 NotImplemented to leave the node to the function body with which ONNX defines the operator.
 """
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,8 +26,7 @@ if TYPE_CHECKING:
     from dmlc.frontend.onnx.importer import Scope
 
 # What a name in an ONNX graph stands for: a tensor, a sequence of them or an empty optional.
-Item: TypeAlias = Value | list[Value] | None
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Item = Value | list[Value] | None
 
 CONVERTERS: dict[str, Converter] = {}
 
@@ -90,7 +88,8 @@ class Converter:
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(list(inspect.signature(self.function).parameters.items())[1:])
+        signature = inspect.signature(self.function, annotation_format=Format.STRING)
+        return dict(list(signature.parameters.items())[1:])
 
     @cached_property
     def _slots(self) -> list[inspect.Parameter]:
@@ -125,7 +124,7 @@ def _argument(c: Call, slot: inspect.Parameter, x: Item) -> Any:
     return _NUMBERS[kind](c.require(slot.name, x if kind in ("Shape", "Size") else c.b.concrete(x)))
 
 
-def converts(*names: str) -> Callable[[Function], Function]:
+def converts[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
     """Register a converter. An operator outside ONNX's own domain is named `domain.Name`."""
 
     def register(function: Function) -> Function:

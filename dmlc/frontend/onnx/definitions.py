@@ -1,7 +1,5 @@
 """The function bodies with which ONNX defines some operators in terms of others."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,16 +1,11 @@
 """Finds defaults for free dimensions. ONNX states none, and many a dimension is free in name only."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import TypeVar
 
 from dmlc.dims import Guard, blame, equal, evaluate, free_dims, recording_guards
 from dmlc.errors import Error, Origin, Unsupported
-
-T = TypeVar("T")
 
 _MAX_ATTEMPTS = 12
 _SIZES = range(1, 2**20)
@@ -22,7 +17,7 @@ class InvalidNodes(Error):
     first_origin: Origin | None = None
 
 
-def at_valid_defaults(
+def at_valid_defaults[T](
     build: Callable[[Mapping[str, int]], T], guesses: Iterable[Mapping[str, int]], given: Collection[str]
 ) -> T:
     """The first `build(defaults)` that succeeds. The dimensions in `given` are the caller's, and are not guessed."""

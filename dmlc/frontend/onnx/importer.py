@@ -1,7 +1,5 @@
 """Walks an ONNX graph, with its subgraphs and functions, and converts each node that an output needs."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

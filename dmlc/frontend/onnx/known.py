@@ -1,7 +1,5 @@
 """A builder that knows the elements of what can be known at import: constants, and sizes however free."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import groupby
 from math import prod

@@ -1,7 +1,5 @@
 """A model's inputs and outputs, and the free dimensions in them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from keyword import iskeyword

@@ -4,14 +4,12 @@ Importing the onnx package takes several times as long as compiling most models,
 one of its function bodies or rarer encodings.
 """
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from dmlc.errors import import_extra
 
 # An instance of any of these classes.
-Message: TypeAlias = Any
+type Message = Any
 
 # Each field is name:number:type, with * after a repeated one.
 MESSAGES = {

@@ -1,7 +1,5 @@
 """From an ONNX file to a Model."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

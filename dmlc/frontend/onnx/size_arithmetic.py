@@ -1,7 +1,5 @@
 """Element-wise operators on free sizes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

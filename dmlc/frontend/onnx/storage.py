@@ -1,7 +1,5 @@
 """Reads an ONNX file and its tensors, trusting neither."""
 
-from __future__ import annotations
-
 import re
 from io import SEEK_END, BytesIO
 from math import prod

@@ -3,8 +3,6 @@
 Protobuf would hold the file, its own copy and the arrays at once, and copying takes longer than compiling.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import BinaryIO
 

@@ -1,7 +1,5 @@
 """Arithmetic in fields: + - * / // % and brackets, over numbers, dimensions and block parameters."""
 
-from __future__ import annotations
-
 import ast
 import math
 import operator
@@ -38,7 +36,7 @@ def calculate(text: str, names: Mapping[str, Any]) -> int | float | Expr:
     try:
         tree = ast.parse(re.sub(r"(?i)\.(inf|nan)\b", lambda named: named[1].lower(), text), mode="eval")
         return _value(tree.body, names)
-    except (SyntaxError, ValueError, TypeError, RecursionError, OverflowError):
+    except SyntaxError, ValueError, TypeError, RecursionError, OverflowError:
         raise Error(f"{text!r} is not a number or an arithmetic expression") from None
     except ZeroDivisionError:
         raise Error(f"{text!r} divides by zero") from None

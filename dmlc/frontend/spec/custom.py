@@ -1,7 +1,5 @@
 """Carries fields between a spec and the custom operators that Python supplies."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Scalars stay text until a field says what it needs, so `on`, `no` and `1e-5` mean what they appear to.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any

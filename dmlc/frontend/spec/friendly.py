@@ -1,7 +1,5 @@
 """Restates steps as the layers that a person would write, wherever those say the same."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Hints for the names that PyTorch and ONNX use, where the nearest spelling would mislead."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """A JSON Schema for specs, for completion in editors. `dmlc check` has the last word on what is valid."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType, UnionType

@@ -1,7 +1,5 @@
 """Expands a spec's nodes and blocks into a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

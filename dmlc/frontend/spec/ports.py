@@ -1,7 +1,5 @@
 """A spec's inputs and outputs, and the state that joins them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """A spec's top level."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from keyword import iskeyword
 from pathlib import Path

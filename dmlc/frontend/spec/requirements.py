@@ -1,7 +1,5 @@
 """A spec's `requires`: conditions on its dimensions that its nodes do not themselves imply."""
 
-from __future__ import annotations
-
 import operator
 import re
 from dataclasses import replace

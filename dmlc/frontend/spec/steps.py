@@ -1,7 +1,5 @@
 """A graph as the calls that built it. Each call is one node of a spec, however many operators it expands into."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

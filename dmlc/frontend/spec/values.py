@@ -1,7 +1,5 @@
 """Reads an entry as the type that its field declares."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Writes a graph as a spec, with its weights apart."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence

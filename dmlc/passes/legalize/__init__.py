@@ -1,7 +1,5 @@
 """Rewrites each node that the target cannot take into ones that it can."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dmlc.graph import Graph, Node

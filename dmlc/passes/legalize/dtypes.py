@@ -1,7 +1,5 @@
 """Computes on 8-bit and 16-bit integers in a wider dtype, which holds each of their values exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dmlc.builder import Builder

@@ -1,7 +1,5 @@
 """Removes tensors without elements, which DirectML does not have."""
 
-from __future__ import annotations
-
 from dmlc.builder import Builder
 from dmlc.dims import equal, hint
 from dmlc.graph import Node, Value

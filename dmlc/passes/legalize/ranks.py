@@ -1,7 +1,5 @@
 """Changes a node's rank. Every operator takes rank 4, at every feature level."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from typing import Any

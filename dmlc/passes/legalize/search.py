@@ -1,7 +1,5 @@
 """Finds the remedy that brings a node to the lowest feature level, in the fewest operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 

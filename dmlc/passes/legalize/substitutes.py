@@ -1,7 +1,5 @@
 """Other ways to say a node: without its fusion, or without an operator that a consumer such as pydirectml lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import isinf, prod
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Converts a graph to the variant's precision, keeping in fp32 what fp16 would get wrong."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dmlc.graph import Graph

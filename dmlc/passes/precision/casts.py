@@ -1,7 +1,5 @@
 """Draws the border between fp32 and fp16 where it takes the fewest casts: a minimum cut."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 from math import inf

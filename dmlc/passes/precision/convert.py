@@ -1,7 +1,5 @@
 """Moves chosen nodes from one float type to another, with one cast for each value that crosses."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 

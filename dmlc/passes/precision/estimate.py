@@ -5,8 +5,6 @@ with a row for each draw and a column for each channel. Filters, matrices and el
 the draws as they are. Two arrays of one width are taken to have the same channels; others are mixed at random.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from math import prod

@@ -1,7 +1,5 @@
 """Finds each node that fp16 would get wrong, and says why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """The range of every value: exact for weights, measured on calibration inputs, or else estimated."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple

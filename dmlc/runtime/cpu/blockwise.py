@@ -1,7 +1,5 @@
 """Runs an operator's own definition on blocks that fit the cache, where its axes are independent."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from math import prod

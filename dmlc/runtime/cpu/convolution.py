@@ -1,7 +1,5 @@
 """Convolution through BLAS, a strip at a time. The shape decides which form is fastest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import cache

@@ -1,7 +1,5 @@
 """Memory and execution on the host."""
 
-from __future__ import annotations
-
 import platform
 from typing import Any
 

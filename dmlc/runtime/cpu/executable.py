@@ -1,7 +1,5 @@
 """A variant's operators in order, over one planned arena."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any

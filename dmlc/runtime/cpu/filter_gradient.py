@@ -3,8 +3,6 @@
 With the batch and the channels changed back, it is a sum over pixels of one product for each strip.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -4,8 +4,6 @@ Terms are added one after another, and the sum is rounded each time. A convoluti
 window at a time, and a matrix product one product.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any

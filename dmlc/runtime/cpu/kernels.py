@@ -1,7 +1,5 @@
 """Turns a desc into a function on bytes: a fast kernel where one fits, or else the operator's definition."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """GEMM straight into its output, a part for each thread."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +25,7 @@ def gemm(task: Task) -> Compute:
 
     def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray | None, out: np.ndarray) -> None:
         direct = out.dtype == np.float32 and out.itemsize in out.strides[-2:]
-        values = np.matmul(a, b, out if direct else None)
+        values = np.matmul(a, b, out) if direct else a @ b
         if op.alpha != 1:
             values *= op.alpha
         if c is not None:

@@ -1,7 +1,5 @@
 """Data movement, written so that any layout is read in its own order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any

@@ -1,7 +1,5 @@
 """Statistics for each channel, with channels last. NumPy's own sums are slow across a short innermost axis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import gcd, prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Max pooling and its gradient, written so that any layout is read in its own order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

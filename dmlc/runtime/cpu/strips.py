@@ -3,8 +3,6 @@
 Arrays here are indexed [batch, row, column, channel], whatever their order in memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod

@@ -1,10 +1,8 @@
 """What a fast kernel is made from, and what it is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +12,10 @@ from dmlc.op import Op
 from dmlc.tensor import TensorType
 
 # Fills the output arrays from the input arrays, one for each slot. Either may have any strides.
-Compute: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], None]
+type Compute = Callable[[Sequence[Any], Sequence[Any]], None]
 # `finish(values, out)` applies a fused activation on the way into the output. It may change `values`.
-Finish: TypeAlias = Callable[[np.ndarray, np.ndarray], Any]
-Views: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+type Finish = Callable[[np.ndarray, np.ndarray], Any]
+type Views = Callable[[Sequence[Any]], Sequence[Any]]
 
 # Float32 elements that a block may keep in play: small enough for the caches, large enough to repay Python.
 BLOCK_ELEMENTS = 384 * 1024

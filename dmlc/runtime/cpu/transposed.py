@@ -1,7 +1,5 @@
 """A transposed convolution as forward ones: outputs that lie a stride apart use the same taps of the filter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import partial

@@ -4,11 +4,9 @@ The matrices evaluate polynomials at 0, 1, -1, 2, -2 and infinity (Lavin and Gra
 lie along the last axis throughout, so that each transform is a matrix product too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +35,7 @@ _LEAST_TILES = 48
 _BLOCK = 16384
 
 # Some images, and rows and columns of their tiles.
-_Block: TypeAlias = tuple[slice, slice, slice]
+type _Block = tuple[slice, slice, slice]
 
 
 def suits(window: Window, channels: Sequence[int], batch: int, sizes: Sequence[int], is_constant: bool = False) -> bool:

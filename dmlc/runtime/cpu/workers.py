@@ -4,8 +4,6 @@ Handing work to a Python thread takes as long as a small layer does. So only a g
 any other runs on the caller's thread, and leaves the cores to BLAS's own threads.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +12,10 @@ from contextvars import ContextVar
 from functools import reduce
 from math import prod
 from operator import iadd
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 # Beyond this many, threads mostly wait for the GIL.
 _MAX_THREADS = 8
@@ -60,7 +56,7 @@ thread_count = _threads.get
 _local = threading.local()
 
 
-def for_each(blocks: Sequence[T], work: Callable[[T], None]) -> None:
+def for_each[T](blocks: Sequence[T], work: Callable[[T], None]) -> None:
     helper_count = min(thread_count(), len(blocks)) - 1
     remaining = iter(blocks)
 
@@ -77,7 +73,7 @@ def for_each(blocks: Sequence[T], work: Callable[[T], None]) -> None:
                 helper.result()
 
 
-def summed(blocks: Sequence[T], term: Callable[[T], np.ndarray]) -> np.ndarray:
+def summed[T](blocks: Sequence[T], term: Callable[[T], np.ndarray]) -> np.ndarray:
     """Each thread has a fixed share of the blocks, so that the order of the sum does not depend on timing."""
     shares = shared_evenly(len(blocks), len(blocks))
     totals: list[Any] = [None] * len(shares)

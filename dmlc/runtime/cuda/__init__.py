@@ -3,8 +3,6 @@
 `open_device("cuda", torch_device="cpu")` runs the same code on PyTorch's CPU build, for tests.
 """
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 from typing import Any
 

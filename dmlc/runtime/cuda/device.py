@@ -1,7 +1,5 @@
 """Memory and queues: work runs on PyTorch's current stream, and large transfers overlap it on two more."""
 
-from __future__ import annotations
-
 import gc
 import threading
 import weakref

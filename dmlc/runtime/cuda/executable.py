@@ -1,7 +1,5 @@
 """A variant's steps with their memory, replayed from CUDA graphs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager

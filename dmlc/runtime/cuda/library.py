@@ -1,7 +1,5 @@
 """Runs one operator through PyTorch's own kernels, or else on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

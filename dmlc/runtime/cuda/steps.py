@@ -1,10 +1,8 @@
 """The unit of work on the device, and the tensors that it reads and writes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 
@@ -13,7 +11,7 @@ from dmlc.dml.desc import TensorDesc
 from dmlc.tensor import DType, memory_order, packed_strides, same_addresses
 
 # The bytes of each buffer, by its index.
-Buffers: TypeAlias = Mapping[int, torch.Tensor]
+type Buffers = Mapping[int, torch.Tensor]
 
 
 class Ref(NamedTuple):

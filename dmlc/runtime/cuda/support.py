@@ -1,7 +1,5 @@
 """Which operators leave the GPU. It does not import PyTorch, so that `explain` can ask cheaply."""
 
-from __future__ import annotations
-
 import dmlc.ops  # noqa: F401
 from dmlc.dml.desc import OperatorDesc
 from dmlc.op import OP_BY_DML_TYPE

@@ -1,7 +1,5 @@
 """Lists adapters, through DXGI on Windows and DXCore on WSL, and chooses among them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from ctypes import byref, c_bool, c_size_t, c_uint32, c_uint64, create_string_buffer, sizeof

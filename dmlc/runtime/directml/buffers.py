@@ -4,8 +4,6 @@ Every command list finds its buffers in the COMMON state and leaves them so. Lis
 order, and the caller's own work can come between submissions, when buffers decay to COMMON in any case.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any
 

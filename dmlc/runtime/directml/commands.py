@@ -1,7 +1,5 @@
 """Command lists that are recorded more than once."""
 
-from __future__ import annotations
-
 from dmlc.runtime.directml.abi import d3d12
 from dmlc.runtime.directml.abi.com import CallError
 from dmlc.runtime.directml.queue import Lost, Queue

@@ -1,7 +1,5 @@
 """Opens the D3D12 device and queue, and asks DirectML what it can do on them."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from ctypes import byref, c_uint32, sizeof
 from typing import Any

@@ -1,7 +1,5 @@
 """Lays descs out as DirectML's structs. One table of field types serves every operator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from ctypes import Structure, addressof, c_float, c_int32, c_uint32, c_void_p
 from functools import cache

@@ -1,7 +1,5 @@
 """DirectML behind the Device interface."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 

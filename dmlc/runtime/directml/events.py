@@ -1,7 +1,5 @@
 """What a fence can wake: a Win32 event, or on WSL an eventfd."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import select

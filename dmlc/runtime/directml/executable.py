@@ -1,7 +1,5 @@
 """A variant on the GPU: its compiled graphs, their resources, and command lists ready to execute."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 

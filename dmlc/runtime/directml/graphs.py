@@ -1,7 +1,5 @@
 """Compiles a partition into a DirectML graph."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from dmlc.dml.program import Edge, Operator, Partition

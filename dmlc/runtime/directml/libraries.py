@@ -1,7 +1,5 @@
 """Finds Microsoft's libraries, and calls their entry points."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dmlc.errors import DeviceError
-from dmlc.runtime.directml.abi.com import WINDOWS, Family, Interface, checked, create
+from dmlc.runtime.directml.abi.com import WINDOWS, Family, IUnknown, checked, create
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +32,9 @@ class Libraries:
     def __init__(self, directml: PathLike | None = None, system: PathLike | None = None) -> None:
         self._directml, self._system = directml, system
 
-    def create(self, entry_point: str, family: Family, interface: type[Interface], *arguments: Any) -> Interface:
+    def create[Interface: IUnknown](
+        self, entry_point: str, family: Family, interface: type[Interface], *arguments: Any
+    ) -> Interface:
         name, parameters = ENTRY_POINTS[entry_point]
         library = self._load(name)
         if not hasattr(library, entry_point):

@@ -1,7 +1,5 @@
 """A command queue with its fence: what is in flight, what that keeps alive, and whether the device is lost."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque

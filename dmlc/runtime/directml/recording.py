@@ -1,7 +1,5 @@
 """Records dispatches, with their bindings, into a command list that can be executed again and again."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

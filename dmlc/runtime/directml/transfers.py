@@ -1,7 +1,5 @@
 """Copies to, from and within the GPU, through staging buffers and command lists that are used again."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from ctypes import byref, c_uint8, c_void_p

@@ -1,7 +1,5 @@
 """The `pydirectml` device: it runs the module that `--emit pydirectml` writes, on Microsoft's bindings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module

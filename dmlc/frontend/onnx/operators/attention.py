@@ -1,7 +1,5 @@
 """ONNX's Attention, where it is plain. With masks, caches or caps, ONNX's own definition of it serves."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.frontend.onnx.call import Call, converts

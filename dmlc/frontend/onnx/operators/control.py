@@ -1,7 +1,5 @@
 """Control flow, sequences and optionals. All of it is resolved at import: branches chosen, loops unrolled."""
 
-from __future__ import annotations
-
 from itertools import repeat
 from typing import Any
 

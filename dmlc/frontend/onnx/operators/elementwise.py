@@ -1,7 +1,5 @@
 """Element-wise operators and activations."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """Fourier transforms, as products with a constant matrix."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dmlc.frontend.onnx.call import Call, converts, supported

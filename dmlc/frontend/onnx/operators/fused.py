@@ -1,7 +1,5 @@
 """The fused float operators that ONNX Runtime's optimiser writes into models, in its com.microsoft domain."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.frontend.onnx.call import Call, converts, supported

@@ -1,7 +1,5 @@
 """The operators that ONNX Runtime's quantiser writes into models, in its com.microsoft domain."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

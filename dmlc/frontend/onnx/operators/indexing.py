@@ -1,7 +1,5 @@
 """Gather and scatter."""
 
-from __future__ import annotations
-
 from math import prod
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from string import ascii_letters
 
 from dmlc.dims import product

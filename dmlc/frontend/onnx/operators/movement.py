@@ -1,7 +1,5 @@
 """Operators that cut, join, pad and rearrange."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.dims import Shape, ceil_div

@@ -1,7 +1,5 @@
 """Normalisations, and softmax."""
 
-from __future__ import annotations
-
 from dmlc.dims import Shape, product
 from dmlc.dml.schema import snake_case
 from dmlc.frontend.onnx.call import Call, converts, supported

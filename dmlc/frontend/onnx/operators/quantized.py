@@ -1,7 +1,5 @@
 """Quantisation, and arithmetic on quantised integers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dmlc.dims import equal, product

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM. DirectML takes ONNX's tensors as they are, at rank 4."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

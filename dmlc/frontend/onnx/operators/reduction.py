@@ -1,7 +1,5 @@
 """Reductions, scans and sorting."""
 
-from __future__ import annotations
-
 from dmlc.dims import Size
 from dmlc.frontend.onnx.call import Call, converts
 from dmlc.graph import Value

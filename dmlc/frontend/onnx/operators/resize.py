@@ -1,7 +1,5 @@
 """Resize and Upsample. DirectML's resampling does nearest and linear; the rest is a weighted gather."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sampling at coordinates that are themselves data."""
 
-from __future__ import annotations
-
 import itertools
 from functools import reduce
 from operator import add, mul

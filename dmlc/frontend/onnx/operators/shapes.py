@@ -1,7 +1,5 @@
 """Operators that read or change a shape, and those that make a tensor from one."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

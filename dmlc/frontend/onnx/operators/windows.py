@@ -1,7 +1,5 @@
 """Convolution and pooling."""
 
-from __future__ import annotations
-
 from operator import add
 from typing import Any
 

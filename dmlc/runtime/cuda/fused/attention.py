@@ -1,7 +1,5 @@
 """A product, a softmax or the like along its rows, and a second product: the scores never leave the registers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

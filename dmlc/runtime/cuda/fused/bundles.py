@@ -1,7 +1,5 @@
 """Kernels that need nothing of each other, as one: a launch takes longer than a small kernel runs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

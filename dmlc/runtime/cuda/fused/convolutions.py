@@ -1,7 +1,5 @@
 """Convolution of a channels-last picture by a constant filter: as a tiled product, or sliding down strips."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product

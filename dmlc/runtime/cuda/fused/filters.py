@@ -1,7 +1,5 @@
 """A 2-D convolution in forms that suit tensor cores, all with the same results."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import product
 

@@ -1,7 +1,5 @@
 """Decides which tasks share a kernel, and which kernels may run side by side."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Address arithmetic that simplifies itself, so that a reshape costs no division and loads stay vectors."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

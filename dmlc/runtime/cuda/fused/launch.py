@@ -1,7 +1,5 @@
 """Compiles generated source with Triton, and launches it."""
 
-from __future__ import annotations
-
 import hashlib
 import linecache
 import logging

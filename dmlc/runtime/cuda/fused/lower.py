@@ -1,7 +1,5 @@
 """Turns operators into tasks. One that has no rule here, or that its rule declines, stays with PyTorch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import count
 from math import prod

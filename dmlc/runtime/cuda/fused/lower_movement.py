@@ -1,7 +1,5 @@
 """Rules for the operators that move values about."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from math import prod

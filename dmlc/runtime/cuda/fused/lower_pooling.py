@@ -1,7 +1,5 @@
 """Rules for pooling and its gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product

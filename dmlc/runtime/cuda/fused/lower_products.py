@@ -1,7 +1,5 @@
 """Rules for convolution and matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

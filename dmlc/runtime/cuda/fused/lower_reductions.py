@@ -1,7 +1,5 @@
 """Rules for the operators that work along axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Any convolution as a product of gathered patches. It prepares nothing, so its filter may change from run to run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod

@@ -1,7 +1,5 @@
 """Matrix products, tile by tile. A convolution is one whose left matrix is gathered from the picture."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product

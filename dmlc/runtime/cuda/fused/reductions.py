@@ -1,7 +1,5 @@
 """Softmax, normalisations and sums: in one go where a row fits in registers, and otherwise in parts first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod

@@ -1,7 +1,5 @@
 """From a variant's operators to steps that launch generated kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING

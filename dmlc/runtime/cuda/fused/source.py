@@ -1,7 +1,5 @@
 """Writes the source of one Triton kernel."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

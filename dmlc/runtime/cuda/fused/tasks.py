@@ -1,7 +1,5 @@
 """What kernels are made of: tasks that each compute one tensor, and groups of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum

@@ -3,8 +3,6 @@
 An operator that needs something missing here raises one of UNTRACEABLE, and runs on PyTorch instead.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

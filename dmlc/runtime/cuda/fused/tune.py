@@ -1,7 +1,5 @@
 """Chooses among each group's kernels by timing them, and remembers the choice beside Triton's own cache."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 from collections import deque

@@ -1,22 +1,18 @@
 """COM through ctypes: interfaces are classes, and their methods are declared by vtable slot."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, byref, c_int32, c_uint8, c_uint16, c_uint32, c_void_p
 from enum import IntEnum
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 from dmlc.errors import DeviceError, Error
 
 WINDOWS = sys.platform == "win32"
 _PROTOTYPE = getattr(ctypes, "WINFUNCTYPE" if WINDOWS else "CFUNCTYPE")
-
-Interface = TypeVar("Interface", bound="IUnknown")
 
 
 class Result(IntEnum):
@@ -122,7 +118,9 @@ class Creates(Method):
         return partial(create, super().bind(instance), instance.family)
 
 
-def create(function: Callable[..., Any], family: Family, interface: type[Interface], *arguments: Any) -> Interface:
+def create[Interface: IUnknown](
+    function: Callable[..., Any], family: Family, interface: type[Interface], *arguments: Any
+) -> Interface:
     address = c_void_p()
     function(*arguments, byref(interface.iid), byref(address))
     return interface(address.value or 0, family)
