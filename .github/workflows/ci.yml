@@ -12,10 +12,10 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-latest
-    container: debian:12
+    container: python:3.14-bookworm
     timeout-minutes: 40
     steps:
-      - run: apt-get update && apt-get install --yes --no-install-recommends bzip2 ca-certificates git python3-venv python3-dev
+      - run: apt-get update && apt-get install --yes --no-install-recommends bzip2
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
         with:
@@ -37,7 +37,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.15"
       - run: pip install .
       - name: Fetch DirectML's redistributable
         run: nuget install Microsoft.AI.DirectML -Version "$DIRECTML_VERSION" -ExcludeVersion -OutputDirectory build/redist
