@@ -6,6 +6,7 @@ import shutil
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,6 +31,17 @@ def shared(relative):
     if not path.exists():
         unavailable(f"needs the outside data at ../shared/{relative}")
     return path
+
+
+def from_hub(repository, name):
+    from huggingface_hub import constants, hf_hub_download
+
+    # Its HTTP client overflows on a timeout of many days, which some mirrors ask for.
+    try:
+        with mock.patch.object(constants, "HF_HUB_ETAG_TIMEOUT", min(constants.HF_HUB_ETAG_TIMEOUT, 3600)):
+            return Path(hf_hub_download(repository, name))
+    except OSError as error:
+        unavailable(f"needs {repository} from Hugging Face: {error}")
 
 
 def tool(name):

@@ -64,7 +64,7 @@ def test_a_strided_tensor_cannot_be_wrapped(library):
 def test_cuda_by_name_without_a_gpu_is_an_error():
     result = cli("bench", SUPERRES, "--device", "cuda")
     assert result.exit_code == 2
-    assert "CUDA" in result.stderr
+    assert ("no such NVIDIA GPU" if torch.version.cuda else "built without CUDA") in result.stderr
 
 
 def test_bench_reports_each_time():

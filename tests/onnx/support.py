@@ -20,11 +20,17 @@ def source(given):
     return given.SerializeToString() if isinstance(given, onnx.ModelProto) else given
 
 
-def reference(given, inputs):
-    """Unoptimised, so that it computes the model as written."""
+def reference(given, inputs, exact_integers=False):
+    """Unoptimised, so that it computes the model as written.
+
+    Without VNNI, its products of uint8 and int8 saturate. The remedy, `exact_integers`, is one of its optimisations.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if exact_integers:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(source(given), options).run(None, inputs)
 
 

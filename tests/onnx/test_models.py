@@ -1,16 +1,14 @@
 """Shipped models, against ONNX Runtime and the outputs that Microsoft recorded from Windows ML."""
 
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import dmlc
 from tests.onnx.support import assert_close, assert_matches, imported, reference, run
-from tests.support import random, shared, unavailable
+from tests.support import from_hub, random, shared
 
 
 def winml(name):
@@ -22,10 +20,7 @@ def bgr(name, dtype=np.float32):
 
 
 def minilm(name):
-    try:
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
-    except OSError as error:
-        unavailable(f"needs MiniLM: {error}")
+    return from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
 
 
 def tokens(length):

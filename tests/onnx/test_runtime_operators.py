@@ -99,6 +99,7 @@ def test_quantised_models(form, per_channel, tmp_path):
         options = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(graph, path, Samples(), per_channel=per_channel, **options)
     inputs = {"x": random(1, 3, 8, 8, seed=9)}
+    (expected,) = reference(path, inputs, exact_integers=form == "QOperator")
     for given in (path, imported(path, tmp_path)):
         # One step of the output's quantisation.
-        np.testing.assert_allclose(run(given, inputs)[0], reference(path, inputs)[0], rtol=0, atol=1.01 / 255)
+        np.testing.assert_allclose(run(given, inputs)[0], expected, rtol=0, atol=1.01 / 255)

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 from torch import nn
 
 import dmlc
 from dmlc.dims import hints
-from tests.support import GRAPHS, random, unavailable
+from tests.support import GRAPHS, from_hub, random
 
 
 def run(name, inputs, weights=None):
@@ -69,11 +68,7 @@ def seeded_weights(name):
 
 @pytest.mark.parametrize(("name", "depths", "convs"), [("resnet18", (2, 2, 2, 2), 2), ("resnet50", (3, 4, 6, 3), 3)])
 def test_resnets_load_timms_weights(name, depths, convs):
-
-    try:
-        path = hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
-    except OSError as error:
-        unavailable(f"needs timm's weights: {error}")
+    path = from_hub(f"timm/{name}.a1_in1k", "model.safetensors")
     image = random(1, 3, 224, 224)
     weights = {key: torch.tensor(array) for key, array in load_file(path).items()}
     assert_close(run(name, {"image": image}, path)[0], resnet(weights, torch.tensor(image), depths, convs))

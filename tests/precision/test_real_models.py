@@ -8,7 +8,7 @@ import dmlc
 from dmlc.compiler import compilation
 from dmlc.explain import summarize
 from dmlc.runtime.devices import open_device
-from tests.support import SUPERRES, shared, unavailable
+from tests.support import SUPERRES, from_hub, shared
 
 
 def planes(path):
@@ -23,12 +23,7 @@ def in_both_precisions(model, inputs, **settings):
 
 
 def test_minilm_keeps_its_embeddings_with_padded_inputs():
-    from huggingface_hub import hf_hub_download
-
-    try:
-        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    except OSError as error:
-        unavailable(f"needs MiniLM from Hugging Face: {error}")
+    model = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     mask = (np.arange(128) < np.array([[128], [40], [9], [3]])).astype(np.int64)
     tokens = np.random.default_rng(0).integers(1000, 20000, mask.shape) * mask
     inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
