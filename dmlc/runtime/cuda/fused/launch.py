@@ -50,7 +50,8 @@ def compile_kernel(kernel: Kernel, gpu: Gpu) -> Any:
     aligned = {(at,): [["tt.divisibility", 16]] for at, name in enumerate(types) if name.startswith("*")}
     source = triton.compiler.ASTSource(function, dict(zip(function.arg_names, types)), attrs=aligned)
     options = {"num_warps": kernel.warps, "num_stages": kernel.stages, "launch_pdl": gpu.hopper}
-    return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options)
+    # From Triton 3.10 on, multiplies and adds are fused only if that is asked for.
+    return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options | {"enable_fp_fusion": True})
 
 
 class Launch:

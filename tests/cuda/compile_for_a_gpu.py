@@ -1,0 +1,34 @@
+"""Compiles the examples' kernels to machine code for a compute capability, without a GPU, and prints their labels."""
+
+import sys
+from unittest import mock
+
+import dmlc
+from dmlc.dml.program import specialize
+from dmlc.runtime.cuda.fused import schedule
+from dmlc.runtime.cuda.fused.launch import compile_kernel
+from dmlc.runtime.cuda.fused.source import Gpu
+from dmlc.runtime.devices import open_device
+from tests.support import GRAPHS, SUPERRES
+
+
+def first_choices(groups, *unused):
+    return [next(iter(group.leader.kernels(group))) for group in groups]
+
+
+class Compiler:
+    def __init__(self, device):
+        self.launch = lambda kernel: print
+
+    def compile(self, kernels):
+        for kernel in kernels:
+            assert compile_kernel(kernel, gpu).asm["cubin"]
+            print(kernel.label)
+
+
+gpu = Gpu("any", int(sys.argv[1]), 100, 99 * 1024)
+device = open_device("cuda", torch_device="cpu", fuse=True)
+programs = dmlc.compile(SUPERRES, precision="fp16"), dmlc.Trainer(GRAPHS / "time_series.yaml", "cpu").session.program
+with mock.patch.multiple(schedule, describe_gpu=lambda device: gpu, choose=first_choices, Loader=Compiler):
+    for program in programs:
+        device.load(specialize(program.select(device.capabilities), program.dims))
