@@ -15,7 +15,7 @@ from operator import iadd
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 # Beyond this many, threads mostly wait for the GIL.
 _MAX_THREADS = 8
@@ -38,6 +38,8 @@ class _Workers:
         with self._lock:
             if not self._users:
                 self._limit = self.blas.limit(limits=1)
+                # Otherwise threadpoolctl would ignore every other thread for as long as this one lives.
+                OpenBLASController.clear_controlling_thread()
             self._users += 1
         token = _threads.set(self.count)
         try:
@@ -48,6 +50,7 @@ class _Workers:
                 self._users -= 1
                 if not self._users:
                     self._limit.restore_original_limits()
+                    OpenBLASController.clear_controlling_thread()
 
 
 WORKERS = _Workers()
