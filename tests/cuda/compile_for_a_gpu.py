@@ -16,19 +16,16 @@ def first_choices(groups, *unused):
     return [next(iter(group.leader.kernels(group))) for group in groups]
 
 
-class Compiler:
-    def __init__(self, device):
-        self.launch = lambda kernel: print
-
-    def compile(self, kernels):
-        for kernel in kernels:
-            assert compile_kernel(kernel, gpu).asm["cubin"]
-            print(kernel.label)
+def compile_only(kernels):
+    for kernel in kernels:
+        assert compile_kernel(kernel, gpu).asm["cubin"]
+        print(kernel.label)
 
 
 gpu = Gpu("any", int(sys.argv[1]), 100, 99 * 1024)
 device = open_device("cuda", torch_device="cpu", fuse=True)
 programs = dmlc.compile(SUPERRES, precision="fp16"), dmlc.Trainer(GRAPHS / "time_series.yaml", "cpu").session.program
-with mock.patch.multiple(schedule, describe_gpu=lambda device: gpu, choose=first_choices, Loader=Compiler):
+loader = mock.Mock(compile=compile_only)
+with mock.patch.multiple(schedule, describe_gpu=lambda _: gpu, choose=first_choices, Loader=lambda _: loader):
     for program in programs:
         device.load(specialize(program.select(device.capabilities), program.dims))
